@@ -1,0 +1,33 @@
+"""The likelihood of mixed-effects pharmacokinetic SDE models.
+
+Public names are imported on first use, so that the command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "errors": "DataError ModelError OptionError PkfilterError",
+    "model.builder": "Model",
+    "model.functions": "abs cos exp expit lgamma log logit maximum minimum sin sqrt where",
+    "model.laws": "Bernoulli Custom LogNormal Normal Poisson StudentT",
+    "data.reader": "read_data",
+    "data.table": "EventTable",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+__all__ = sorted([*_HOMES, "datasets"])
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module(".datasets", __name__)
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

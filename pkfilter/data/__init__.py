@@ -1,0 +1,1 @@
+"""Event tables, their checks, designs and the timeline of each subject."""

@@ -1,0 +1,1 @@
+"""Estimates, their uncertainty, and comparisons of fits."""

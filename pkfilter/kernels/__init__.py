@@ -1,0 +1,1 @@
+"""From expressions to machine code: time steps, vector maths, random numbers and the cache."""

@@ -1,0 +1,1 @@
+"""The outer integral, over the random effects, and the sum over subjects."""

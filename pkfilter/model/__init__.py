@@ -1,0 +1,1 @@
+"""The four levels of a model, as symbols."""
