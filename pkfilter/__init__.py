@@ -13,6 +13,8 @@ _MODULES = {
     "model.laws": "Bernoulli Custom LogNormal Normal Poisson StudentT",
     "data.reader": "read_data",
     "data.table": "EventTable",
+    "data.design": "Design Dose",
+    "library.compartments": "compartment_model",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

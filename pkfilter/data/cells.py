@@ -61,6 +61,11 @@ def take(column: Column, rows: np.ndarray) -> Column:
     return Text(codes[:-1] - 1, [column.values[code] for code in used[1:]])
 
 
+def is_comment(text: str) -> bool:
+    """Whether a row that starts with `text` is a comment, rather than a spreadsheet's error value."""
+    return text[:1] == "#" and not text.startswith(("#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"))
+
+
 def is_blank(column: Column) -> np.ndarray:
     return column.codes < 0 if isinstance(column, Text) else column != column
 

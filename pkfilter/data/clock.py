@@ -17,6 +17,7 @@ _NONMEM_ORDERS = {"DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}
 _CLOCK = re.compile(r"(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
 _NUMERIC_DATE = re.compile(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})(?:[ T,]+(.+))?")
 _NAMED_MONTH = re.compile(r"(?=.*\d.*\d).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
+_DAY = 86400
 _EPOCH = datetime.datetime(2000, 1, 1)
 
 
@@ -27,7 +28,7 @@ def read_times(sheet: Sheet, subject: np.ndarray) -> np.ndarray:
     problems.add(
         cells.is_blank(column), f"{name} is missing", "Give the row a time, or start it with # to leave it out."
     )
-    if isinstance(column, Text) and _mostly(column, _is_date):
+    if sheet.standard.get("DATE") == name or (isinstance(column, Text) and _mostly(column, _is_date)):
         sheet.standard.pop("DATE", None)
         return _since_first(_dates(sheet, name, subject), subject)
     if isinstance(column, Text) and _mostly(column, _CLOCK.fullmatch):
@@ -38,10 +39,13 @@ def read_times(sheet: Sheet, subject: np.ndarray) -> np.ndarray:
         if date is None:
             return seconds / 3600
         sheet.standard["DATE"] = date
-        return _since_first(_dates(sheet, date, subject) + seconds, subject)
+        return _on_dates(sheet, seconds, subject)
     time = sheet.numbers(name)
     if sheet.options.columns.get("DATE"):
-        return _since_first(_dates(sheet, sheet.standard["DATE"], subject) + 3600 * time, subject)
+        return _on_dates(sheet, 3600 * time, subject)
+    if problems.origin.is_file and "DATE" not in sheet.options.columns and _may_be_serial_dates(time):
+        mend = f"Pass columns={{'DATE': {name!r}}} if it does, or columns={{'DATE': None}} if these are elapsed times."
+        problems.add(np.arange(len(time)) == 0, f"{name} may hold a spreadsheet's serial dates", mend, time)
     if date := sheet.standard.pop("DATE", None):
         _check_date_is_spare(sheet, date, time, subject)
     return time
@@ -54,6 +58,11 @@ def _mostly(column: Text, test: Callable[[str], object]) -> bool:
 
 def _is_date(text: str) -> bool:
     return bool(_NUMERIC_DATE.fullmatch(text) or _NAMED_MONTH.match(text))
+
+
+def _may_be_serial_dates(time: np.ndarray) -> bool:
+    """Whether every number is a spreadsheet's count of days for a date from 1990 to 2050."""
+    return bool(((time >= 32874) & (time < 55154)).all())
 
 
 def _seconds(text: str) -> float:
@@ -91,16 +100,24 @@ def _check_date_is_spare(sheet: Sheet, date: str, time: np.ndarray, subject: np.
         )
 
 
+def _on_dates(sheet: Sheet, seconds: np.ndarray, subject: np.ndarray) -> np.ndarray:
+    """Hours since the subject's earliest row, from the DATE column and the time of day."""
+    name = sheet.standard["DATE"]
+    sheet.problems.add(cells.is_blank(sheet.columns[name]), f"{name} is missing", "Give every row its date.")
+    mend = f"If the times are elapsed ones, pass columns={{'DATE': None}} to ignore {name}."
+    sheet.problems.add((seconds < 0) | (seconds > _DAY), f"The time beside {name} is not a time of day", mend)
+    return _since_first(np.floor(_dates(sheet, name, subject) / _DAY) * _DAY + seconds, subject)
+
+
 def _dates(sheet: Sheet, name: str, subject: np.ndarray) -> np.ndarray:
     """A column of dates, or of day numbers, in seconds."""
     column, problems = sheet.columns[name], sheet.problems
-    if name != sheet.standard["TIME"]:
-        problems.add(cells.is_blank(column), f"{name} is missing", "Give every row its date.")
     if not isinstance(column, Text) or not _mostly(column, _is_date):
         days = sheet.numbers(name)
         if not np.nanmin(days, initial=np.inf) > 1e7:
-            problems.add(days % 1 > 0, f"{name} is neither a date nor a whole day", "Write it as 2024-01-31.", days)
-            return 86400 * days
+            if name != sheet.standard["TIME"]:
+                problems.add(days % 1 > 0, f"{name} is neither a date nor a whole day", "Write it as 2024-01-31.", days)
+            return np.round(_DAY * days, 3)
         column = cells.as_text(days)  # 20240131
     stated = sheet.options.date_order or _NONMEM_ORDERS.get(names.key(name))
     orders = [stated] if stated else DATE_ORDERS[:3]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pkfilter.data.limits import MAX_ADDL, MAX_DOSES, check_size
+from pkfilter.data.names import key
 from pkfilter.data.sheet import Sheet
 
 
@@ -59,6 +60,12 @@ def read_doses(sheet: Sheet) -> dict[str, np.ndarray]:
         refuse(~dose & (amt == 0) & (values != 0), f"{name} is given on a row that is not a dose", mend, values)
     mend = "Use a positive rate, 0 for a bolus, -1 for the model's rate or -2 for the model's duration."
     refuse((rate < 0) & (rate != -1) & (rate != -2), "RATE has an unknown code", mend, rate)
+    if key(duration_name := sheet.standard.get("DUR", "")) == "DURATION" and "DUR" not in sheet.options.columns:
+        refuse(
+            ~dose & (dur != 0),
+            f"{duration_name} is given on rows that are not doses, so it may not be the length of an infusion",
+            f"Pass columns={{'DUR': {duration_name!r}}} if it is, or columns={{'DUR': None}} if it is a covariate.",
+        )
     both = dose & (dur > 0) & (rate > 0)
     disagree = (both & (np.abs(rate * dur - amt) > 0.01 * amt)) | (dose & (dur > 0) & (rate == -1))
     refuse(disagree, "RATE and DUR disagree", "Keep one of them, or ignore one with columns={'DUR': None}.")

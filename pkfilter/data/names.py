@@ -35,6 +35,7 @@ _MEANINGS = {
     for rank, group in enumerate([standard, *groups], start=1)
     for alias in group.split()
 }
+_UNIT = r"[_ .]((MC|[MUNΜ])?G([_ ./]?[MD]?L)?|[MUNΜ]MOL([_ ./]?L)?|H|HRS?|HOURS|MIN|DAYS)"
 ROUTE_NAMES = _ALIASES["CMT"][1].split()
 SHADOWED = "_original"  # the suffix of a covariate whose name a standard column has taken
 
@@ -42,7 +43,7 @@ SHADOWED = "_original"  # the suffix of a covariate whose name a standard column
 @lru_cache(maxsize=4096)
 def key(name: str) -> str:
     """A name without case, punctuation, a unit or NONMEM's `=DROP`: "Time (h)" and "#time" are both TIME."""
-    return re.sub(r"\(.*\)|\[.*\]|=DROP$|[\W_]", "", name.upper())
+    return re.sub(rf"\(.*\)|\[.*\]|=DROP$|{_UNIT}$|[\W_]", "", name.upper())
 
 
 def header_score(cells: Sequence[str], columns: ColumnMap) -> tuple[bool, int]:
@@ -100,15 +101,23 @@ def resolve(names: Sequence[str], columns: ColumnMap, source: str) -> dict[str, 
             )
         chosen[standard] = best[0]
     if "TIME" not in chosen and "DATE" in chosen:
-        chosen["TIME"] = chosen.pop("DATE")
+        chosen["TIME"] = chosen["DATE"]
     for standard in ("ID", "TIME"):
         if standard not in chosen:
             raise DataError(
                 f"There is no {standard} column in {source}. {listing} "
                 f"Add one, or name it with columns={{{standard!r}: 'its name'}}."
             )
+    if "AMT" not in chosen and "AMT" not in columns:
+        for name in names:
+            if key(name).startswith(("AMT", "AMOUNT", "DOSE")) and name not in chosen.values():
+                raise DataError(
+                    f"There is no AMT column in {source}, but {name} may hold doses. "
+                    f"Pass columns={{'AMT': {name!r}}} if it does, or columns={{'AMT': None}} if it does not."
+                )
     return chosen
 
 
-def is_date(name: str) -> bool:
-    return _MEANINGS.get(key(name), ("", 0))[0] == "DATE"
+def meaning(name: str) -> str:
+    """The standard column that `name` may stand for, or ""."""
+    return _MEANINGS.get(key(name), ("", 0))[0]

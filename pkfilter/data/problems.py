@@ -17,6 +17,7 @@ class Origin:
 
     name: str
     unit: str = "row"
+    is_file: bool = True
 
     def where(self, line: int) -> str:
         return f"{self.unit} {line} of {self.name}"
@@ -54,6 +55,9 @@ class Problems:
             count = len(self._bad_lines)
             head = f"Cannot read {count:,} {self.origin.unit}{'s' * (count != 1)} of {self.origin.name}:"
             raise DataError("\n".join([head, *self._found]))
+
+    def no_rows(self) -> DataError:
+        return DataError("\n".join([f"There are no data rows in {self.origin.name}.", *self.notes]))
 
     def _list(self, rows: np.ndarray, values: Any, most: int = _LISTED) -> str:
         parts = []

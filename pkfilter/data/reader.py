@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from pkfilter.data.sheet import Options, Sheet
 from pkfilter.data.table import EventTable
 from pkfilter.errors import OptionError
 
-DataSource = str | os.PathLike[str] | pd.DataFrame | EventTable
+DataSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | EventTable
 
 
 def read_data(
@@ -80,10 +80,7 @@ def build_table(sheet: Sheet) -> EventTable:
     order = event_order(subject, arrays["time"], evid, dvid.codes if len(dvid.categories) else cmt.codes, problems)
     problems.raise_any()
     declared = {name: name for name in sheet.options.columns} | sheet.standard
-    if arrays["cens"].any():
-        declared.setdefault("CENS", "CENS")
-    if arrays["ss"].any():
-        declared.setdefault("SS", "SS")
+    declared |= {name: name for name in ("CENS", "SS") if name not in declared and arrays[name.lower()].any()}
     return EventTable(
         subjects=subjects,
         offsets=np.concatenate([[0], np.cumsum(np.bincount(subject))]),
@@ -116,6 +113,6 @@ def _read_covariates(sheet: Sheet) -> dict[str, Any]:
             values = column.apply(notation.number, np.nan)
             sheet.ambiguous(name, np.isnan(values))
         # A standard column takes this name in `to_frame`, or would claim the covariate when that frame is read.
-        shadowed = name in sheet.options.columns or (names.is_date(name) and "DATE" in sheet.options.columns)
+        shadowed = name in sheet.options.columns or (names.meaning(name) == "DATE" and "DATE" in sheet.options.columns)
         covariates[name + names.SHADOWED * shadowed] = values
     return covariates

@@ -13,6 +13,7 @@ from pkfilter.data.limits import MAX_ROWS, check_size
 from pkfilter.data.problems import Problems
 from pkfilter.errors import DataError
 
+_SUMMARIES = ("TOTAL", "TOTALS", "GRANDTOTAL", "SUBTOTAL", "SUM", "MEAN", "AVERAGE", "MEDIAN")
 _DECIMAL_MEND = "Pass decimal='.' or decimal=',' to say which is the decimal mark."
 
 
@@ -21,12 +22,12 @@ class Options:
     """The checked arguments of `read_data`."""
 
     columns: names.ColumnMap
-    decimal: str | None
-    date_order: str | None
-    missing: tuple[str, ...]
-    lloq: float | None
-    sheet: str | None
-    encoding: str
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: tuple[str, ...] = ()
+    lloq: float | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"
 
 
 @dataclass
@@ -98,7 +99,7 @@ def make_sheet(header: Sequence[Any], arrays: Iterable[Any], problems: Problems,
     skipped = _rows_without_data(sheet)
     if skipped.all():
         problems.raise_any()
-        raise DataError(f"There are no data rows in {source}.")
+        raise problems.no_rows()
     if skipped.any():
         sheet.columns = {name: cells.take(column, ~skipped) for name, column in columns.items()}
         problems.lines = problems.lines[~skipped]
@@ -118,7 +119,7 @@ def _rows_without_data(sheet: Sheet) -> np.ndarray:
 
     first = next(iter(columns.values()))
     if isinstance(first, Text):
-        skip(first.apply(lambda word: word.startswith("#"), False), "comments")
+        skip(first.apply(cells.is_comment, False), "comments")
     marks = columns.get(sheet.other("C") or "")
     if isinstance(marks, Text) and (marks is first or {word.upper() for word in marks.values} == {"C"}):
         skip(marks.apply(lambda word: word[0] in "Cc", False), "marked C")
@@ -128,6 +129,10 @@ def _rows_without_data(sheet: Sheet) -> np.ndarray:
         row = int(np.argmin(skipped))
         if time[row] and not any(map(str.isdigit, time[row])) and _has_no_number(columns.values(), row):
             skip(np.arange(len(sheet)) == row, "a row of units")
+    if isinstance(subject, Text):
+        summary = subject.apply(lambda word: names.key(word) in _SUMMARIES, False) & ~skipped
+        problems.add(summary, "The row is a summary, not a subject", "Remove it, or start it with #.", subject)
+        skipped |= summary
     if subject is first and isinstance(subject, Text):
         known = set(subject.values)
         marked = subject.apply(lambda word: word[0] == "C" and word[1:].strip() in known, False)

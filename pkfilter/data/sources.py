@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 
 from pkfilter.data import names
-from pkfilter.data.cells import MISSING, spell
+from pkfilter.data.cells import MISSING, is_comment, spell
 from pkfilter.data.limits import MAX_FILE_BYTES, MAX_ROWS, check_size
 from pkfilter.data.problems import Origin, Problems
 from pkfilter.data.sheet import Options, Sheet, make_sheet
-from pkfilter.errors import DataError
+from pkfilter.errors import DataError, OptionError
 
 _HEADER_WITHIN = 200  # rows
+# Before 3.1, pandas can misread a float's last digit unless asked not to; from 3.1 the option is deprecated.
+_EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
 _SEPARATORS = ",;\t| "
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".sas7bdat", ".xpt", ".rds", ".rdata", ".parquet", ".gz", ".zip"}
 
@@ -29,7 +31,7 @@ def from_frame(frame: pd.DataFrame, options: Options, name: str = "the data fram
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     if levels:
         frame = frame.reset_index(levels)
-    problems = Problems(Origin(name), np.arange(len(frame)))
+    problems = Problems(Origin(name, is_file=False), np.arange(len(frame)))
     return make_sheet(frame.columns.tolist(), (series for _, series in frame.items()), problems, options)
 
 
@@ -43,6 +45,8 @@ def from_file(path: Path, options: Options) -> Sheet:
         text = path.read_text(options.encoding)
     except OSError as error:
         raise DataError(f"Cannot open {path}: {error.strerror or error}.") from None
+    except LookupError:
+        raise OptionError(f"encoding={options.encoding!r} is not a text encoding that Python knows.") from None
     except UnicodeError:
         raise DataError(
             f"{path.name} is not {options.encoding.removesuffix('-sig')} text. Save it as 'CSV UTF-8', or pass its "
@@ -55,7 +59,7 @@ def _from_text(text: str, name: str, options: Options) -> Sheet:
     if "\0" in text:
         raise DataError(f"{name} holds NUL bytes, so it is not plain text. Save it as 'CSV UTF-8', or pass encoding=.")
     check_size(f"lines in {name}", text.count("\n"), MAX_ROWS + _HEADER_WITHIN)
-    lines = text.split("\n")
+    lines = text.removeprefix("\ufeff").split("\n")
     try:
         start, separator, header = _find_header(lines, name, options)
         problems = Problems(Origin(name, "line"), np.arange(start + 2, len(lines) + 1))
@@ -64,7 +68,7 @@ def _from_text(text: str, name: str, options: Options) -> Sheet:
     except csv.Error as error:
         raise DataError(f"{name} is not a delimited table ({error}). Look for a quote that is not closed.") from None
     if not body:
-        raise DataError(f"There are no data rows in {name}.")
+        raise problems.no_rows()
     if header[0] in ("#", "$INPUT") and separator == " ":
         header = header[1:]
     width = max(len(header), widths.max())
@@ -83,8 +87,8 @@ def _from_text(text: str, name: str, options: Options) -> Sheet:
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,
-            float_precision="round_trip",
             low_memory=False,
+            **_EXACT_FLOATS,
         )
     except pd.errors.ParserError:
         raise DataError(f"A quote opens on {problems.origin.where(problems.lines[-1])} and is never closed.") from None
@@ -135,7 +139,7 @@ def _data_lines(lines: list[str], separator: str, problems: Problems) -> list[st
         lines = [_single_spaced(line) for line in lines]
     filler = f"{separator} \t\x1a"
     empty = np.array([not line.strip(filler) for line in lines], bool)
-    comments = np.array([line[:1] == "#" for line in lines], bool)
+    comments = np.array([is_comment(line) for line in lines], bool)
     problems.note(comments, "Left out as comments")
     kept = ~(empty | comments)
     problems.lines = problems.lines[kept]
