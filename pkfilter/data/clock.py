@@ -29,7 +29,6 @@ def read_times(sheet: Sheet, subject: np.ndarray) -> np.ndarray:
         cells.is_blank(column), f"{name} is missing", "Give the row a time, or start it with # to leave it out."
     )
     if sheet.standard.get("DATE") == name or (isinstance(column, Text) and _mostly(column, _is_date)):
-        sheet.standard.pop("DATE", None)
         return _since_first(_dates(sheet, name, subject), subject)
     if isinstance(column, Text) and _mostly(column, _CLOCK.fullmatch):
         seconds = column.apply(_seconds, np.nan)

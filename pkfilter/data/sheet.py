@@ -90,7 +90,13 @@ def make_sheet(header: Sequence[Any], arrays: Iterable[Any], problems: Problems,
     check_size(f"rows in {source}", len(problems.lines), MAX_ROWS)
     columns: dict[str, Column] = {}
     for number, (label, array) in enumerate(zip(header, arrays, strict=True), start=1):
-        name, column = cells.spell(label), cells.as_column(array, options.missing)
+        name = cells.spell(label)
+        try:
+            column = cells.as_column(array, options.missing)
+        except TypeError:
+            raise DataError(
+                f"The column {name} of {source} holds lists or the like. Give each cell one value."
+            ) from None
         if name in columns:
             raise DataError(f"Two columns of {source} are named {name}. Rename or remove one.")
         if name or not cells.is_blank(column).all():

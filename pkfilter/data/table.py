@@ -140,7 +140,8 @@ class EventTable:
         if name == "ID":
             return np.repeat(self.subjects.to_numpy(), np.diff(self.offsets))
         if name == "MDV":
-            return (~self.observed).astype(np.int64)
+            # In a design the samples have MDV = 0, so that values filled in later count.
+            return (~self.observed if self.observed.any() else self.evid != 0).astype(np.int64)
         values = getattr(self, name.lower())
         if isinstance(values, pd.Categorical):
             labels = values.categories.tolist()
