@@ -12,6 +12,7 @@ _MODULES = {
     "model.functions": "abs cos exp expit lgamma log logit maximum minimum sin sqrt where",
     "model.laws": "Bernoulli Custom LogNormal Normal Poisson StudentT",
     "data.reader": "read_data",
+    "likelihood.loglik": "LogLikelihood loglik",
     "data.table": "EventTable",
     "data.design": "Design Dose",
     "library.compartments": "compartment_model",

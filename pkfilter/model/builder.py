@@ -206,7 +206,7 @@ class Model:
     @property
     def spec(self) -> Spec:
         """The finished, immutable form of the model as it is now."""
-        parts = [self._parameters, self._individuals, self._states, self._endpoints]
+        parts: list[dict[str, Any]] = [self._parameters, self._individuals, self._states, self._endpoints]
         stamp = [item for part in parts for item in part.values()]
         if self._finished is None or list(map(id, stamp)) != list(map(id, self._finished[0])):
             self._finished = (stamp, self._finish())

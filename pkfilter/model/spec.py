@@ -147,9 +147,8 @@ class Spec:
     @cached_property
     def degrees_of_freedom(self) -> list[Expr]:
         laws = [*(state.initial for state in self.states), *(endpoint.law for endpoint in self.endpoints)]
-        return [
-            part.df for part in (*self.blocks, *(x for x in laws if isinstance(x, StudentT))) if part.df is not None
-        ]
+        degrees = [block.df for block in self.blocks if block.df is not None]
+        return degrees + [law.df for law in laws if isinstance(law, StudentT)]
 
     @property
     def is_stochastic(self) -> bool:

@@ -1,4 +1,4 @@
-"""A model as plain lists, numbers and text, fit for JSON. Expressions are stored as a tree, and nothing is evaluated."""
+"""A model as plain lists, numbers and text, fit for JSON. Expressions are a tree, and nothing is evaluated."""
 
 from dataclasses import astuple
 from typing import Any

@@ -1,0 +1,61 @@
+"""The one Numba function that Python calls. It is the same for every model, so it is compiled once and cached."""
+
+import shutil
+import threading
+from typing import Any
+
+import numba
+
+from pkfilter.filters.jobs import run_job
+from pkfilter.filters.records import Anchors, Course, Machine, Output, Proposals, Tape
+from pkfilter.kernels.cache import folder
+from pkfilter.kernels.native import OPTIONS
+
+_lock = threading.Lock()
+_compiled: list[Any] = []
+
+
+def run_jobs(first: int, last: int, jobs: Any, values: Any, programs: Any, shared: Any, own: Any) -> None:
+    """Plain tuples come in because Numba recognises their types much faster than those of named ones."""
+    lanes, inputs, cursor, ancestors, tape = own
+    course, anchors, proposals, out = shared
+    m = Machine(lanes, inputs, programs, cursor[0])
+    for index in range(first, last):
+        run_job(
+            m,
+            index,
+            jobs,
+            values,
+            Course(*course),
+            Tape(*tape),
+            Anchors(*anchors),
+            Proposals(*proposals),
+            Output(*out),
+            ancestors,
+        )
+
+
+def compiled_entry(arguments: tuple[Any, ...]) -> Any:
+    """`run_jobs`, compiled for the types of `arguments`, which never change."""
+    with _lock:
+        if not _compiled:
+            signature = tuple(map(numba.typeof, arguments))
+            try:
+                dispatcher = _compile(signature, cache=True)
+            except Exception:  # Numba's cache raises whatever a damaged file or a read-only folder makes it
+                shutil.rmtree(folder() / "numba", ignore_errors=True)
+                dispatcher = _compile(signature, cache=False)
+            dispatcher.disable_compile()
+            _compiled.append(dispatcher)
+        return _compiled[0]
+
+
+def _compile(signature: tuple[Any, ...], cache: bool) -> Any:
+    # Numba notices changes to this file alone. Our own folder is named after all the code, so it serves instead.
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder() / "numba")  # type: ignore[attr-defined]
+    try:
+        dispatcher = numba.njit(**OPTIONS, cache=cache)(run_jobs)
+    finally:
+        numba.config.CACHE_DIR = previous  # type: ignore[attr-defined]
+    dispatcher.compile(signature)
+    return dispatcher

@@ -1,0 +1,180 @@
+"""The Gaussian approximation to a subject's path and effects, and the guide that it gives.
+
+A pass with one nominal lane and two neighbours for each variable linearises every segment by central differences.
+A backward information filter then gives a Gauss–Newton step, the Laplace value, and at each kick the law of its noise
+given the state, the effects and all later observations.
+"""
+
+import math
+from typing import Any
+
+from pkfilter.filters.machine import add_row, fill, run
+from pkfilter.filters.records import Machine, Tape
+from pkfilter.kernels.layout import FIRST_GUIDE, FIRST_STATE, GUIDE_LOG_SCALE, STEER, STRIDE
+from pkfilter.kernels.native import kernel
+
+# The rows of Tape.vectors.
+WIDTHS, SCALES, MODE, TRIAL, NEWTON_STEP, N_VECTORS = range(6)
+# The matrices of Tape.square.
+SEGMENT, FUTURE, FRAME = range(3)
+INF = math.inf
+
+
+@kernel
+def n_path_variables(at: Any) -> int:
+    """The number of variables in (ξ, x). With no noise the path follows from the effects, and there are none."""
+    return at.n_noises + at.n_states if at.n_noises else 0
+
+
+@kernel
+def difference(lanes: Any, row: int, variable: int, width: float) -> float:
+    slope = (lanes[row, 2 * variable + 1] - lanes[row, 2 * variable + 2]) / (2 * width)
+    return slope if abs(slope) < INF else 0.0
+
+
+@kernel
+def load_guide(m: Machine, tape: Tape, d: int, rows: int, fraction: float) -> None:
+    """Hands the current kick's guide to the programs, with the first `rows` linear terms at each lane's effects."""
+    at, size = m.at, n_path_variables(m.at)
+    scale = 1.0
+    for i in range(size):
+        m.inputs[FIRST_GUIDE + i] = tape.nominal[at.side, at.kick, i]
+        for j in range(size):
+            m.inputs[FIRST_GUIDE + (i + 1) * size + j] = tape.guide[at.kick, i, j]
+        scale *= tape.guide[at.kick, i, i] if i < at.n_noises else 1.0
+    m.inputs[GUIDE_LOG_SCALE] = math.log(scale)
+    for i in range(rows):
+        fill(m.lanes, at.shifts + i, at.count, fraction * tape.guide[at.kick, i, size + d])
+        for j in range(d):
+            add_row(m.lanes, at.shifts + i, at.offsets + j, at.count, -tape.guide[at.kick, i, size + j])
+
+
+@kernel
+def open_segment(m: Machine, tape: Tape, d: int) -> None:
+    """At a kick: closes the last segment, chooses the nominal noise, and spreads the lanes around the nominal one."""
+    lanes, at, count, kick = m.lanes, m.at, m.at.count, m.at.kick
+    noises, size = at.n_noises, n_path_variables(at)
+    for state in range(at.n_states):
+        row = FIRST_STATE + state
+        for j in range(size + d):
+            tape.jacobians[kick, state, j] = difference(lanes, row, j, tape.vectors[WIDTHS, j])
+        reach = abs(lanes[row, 0])
+        for j in range(noises):
+            reach = max(reach, abs(tape.jacobians[kick, state, j]))
+        tape.vectors[SCALES, state] = max(tape.vectors[SCALES, state], reach)
+    for row in range(STRIDE, at.inflows):
+        fill(lanes, row, count, lanes[row, 0])
+    for j in range(noises):
+        fill(lanes, at.noises + j, count, 0.0 if at.fraction > 0 else tape.nominal[at.side, kick, j])
+    if at.fraction > 0:
+        load_guide(m, tape, d, noises, at.fraction)
+        run(m, STEER)
+    for j in range(size):
+        row = at.noises + j if j < noises else FIRST_STATE + j - noises
+        value, width = lanes[row, 0], 1e-3
+        if j < noises:
+            at.objective -= 0.5 * value * value
+        else:
+            width = 1e-4 * (abs(value) + m.inputs[at.floors + j - noises] * tape.vectors[SCALES, j - noises])
+            width = width if width > 0 else 1e-4
+        tape.nominal[1 - at.side, kick, j], tape.vectors[WIDTHS, j] = value, width
+        lanes[row, 2 * j + 1] += width
+        lanes[row, 2 * j + 2] -= width
+    for j in range(size + d):
+        tape.slopes[kick + 1, j] = 0.0
+
+
+@kernel
+def note_observation(m: Machine, tape: Tape, d: int) -> None:
+    """Adds the gradient and the curvature of a density to the current segment, from its features."""
+    lanes, at, variables = m.lanes, m.at, n_path_variables(m.at) + d
+    for row in range(at.features, at.features + 3 * at.n_features, 3):
+        slope, root = lanes[row + 1, 0], math.sqrt(lanes[row + 2, 0])
+        for j in range(variables):
+            change = difference(lanes, row, j, tape.vectors[WIDTHS, j])
+            tape.slopes[at.kick, j] += slope * change
+            tape.roots[at.n_roots, j] = root * change
+        tape.roots[at.n_roots, variables] = at.kick
+        at.n_roots += root > 0
+
+
+@kernel
+def eliminate(square: Any, first: int, last: int, variables: int) -> tuple[float, float]:
+    """Cholesky steps on the upper triangle of [Q | q] that integrate out the variables first:last.
+
+    Their rows become [R | r], with R δ = r + N(0, I). Returns the gain |r|²/2 and log det R.
+    """
+    gain, determinant = 0.0, 1.0
+    for i in range(first, last):
+        # Every pivot is at least 1, from the prior; less is rounding error.
+        pivot = math.sqrt(max(square[SEGMENT, i, i], 1.0))
+        square[SEGMENT, i, i] = pivot
+        for j in range(i + 1, variables + 1):
+            square[SEGMENT, i, j] *= 1 / pivot
+        for j in range(i + 1, variables):
+            for k in range(j, variables + 1):
+                square[SEGMENT, j, k] -= square[SEGMENT, i, j] * square[SEGMENT, i, k]
+        gain += 0.5 * square[SEGMENT, i, variables] ** 2
+        determinant *= pivot
+    return gain, math.log(determinant)
+
+
+@kernel
+def backward(at: Any, tape: Tape, d: int, strength: float, terms: Any, first_term: int) -> tuple[float, float]:
+    """Writes the guide for the likelihood to the power `strength`, and at full strength the frame of the effects.
+
+    At each kick, the guide's first rows are [R | r] for its noise, and the rest are [V | v] for the states, where
+    v δ − δ V δ / 2 is the look-ahead. Returns the gain that a full Gauss–Newton step predicts, and the log of the
+    root determinant of the precision.
+    """
+    square, jacobians = tape.square, tape.jacobians
+    noises, size = at.n_noises, n_path_variables(at)
+    variables, states, root = size + d, size - noises, at.n_roots - 1
+    gain, determinant = 0.0, 0.0
+    for i in range(variables):
+        for j in range(variables + 1):
+            square[SEGMENT, i, j] = 0.0
+    for segment in range(at.kick, -1, -1):
+        if segment < at.kick:
+            # SEGMENT holds the look-ahead over (x, u) at the segment's end. With F = d(x, u)/d(ξ, x, u), FUTURE becomes
+            # V F, and then SEGMENT becomes Fᵀ V F.
+            for i in range(noises, variables):
+                for j in range(variables + 1):
+                    square[FUTURE, i, j] = square[SEGMENT, min(i, j), max(i, j)] if j >= size else 0.0
+                for state in range(states):
+                    weight = square[SEGMENT, min(i, noises + state), max(i, noises + state)]
+                    for j in range(variables):
+                        square[FUTURE, i, j] += weight * jacobians[segment, state, j]
+            for i in range(variables):
+                for j in range(i, variables + 1):
+                    square[SEGMENT, i, j] = square[FUTURE, i, j] if i >= size else 0.0
+                for state in range(states):
+                    for j in range(i, variables + 1):
+                        square[SEGMENT, i, j] += jacobians[segment, state, i] * square[FUTURE, noises + state, j]
+        while root >= 0 and tape.roots[root, variables] == segment:
+            for i in range(variables):
+                for j in range(i, variables):
+                    square[SEGMENT, i, j] += strength * tape.roots[root, i] * tape.roots[root, j]
+            root -= 1
+        first, last = (0, noises) if segment else (size, variables)
+        for i in range(variables):
+            square[SEGMENT, i, variables] += strength * tape.slopes[segment, i]
+        for i in range(first, last):
+            square[SEGMENT, i, i] += 1.0
+            value = tape.nominal[at.side, segment - 1, i] if segment else tape.vectors[MODE, i - size]
+            square[SEGMENT, i, variables] -= value
+        more, log_root = eliminate(square, first, last, variables)
+        gain, determinant = gain + more, determinant + log_root
+        for i in range(size if segment else 0):
+            for j in range(variables + 1):
+                tape.guide[segment - 1, i, j] = square[SEGMENT, min(i, j), max(i, j)]
+        if segment and first_term >= 0:
+            terms[first_term + segment - 1] = log_root
+    for i in range(d - 1 if strength == 1 else -1, -1, -1):
+        step = square[SEGMENT, size + i, variables]
+        for j in range(d):
+            square[FRAME, i, j] = square[SEGMENT, size + i, size + j] if j >= i else 0.0
+            step -= square[FRAME, i, j] * tape.vectors[NEWTON_STEP, j] if j > i else 0.0
+        tape.vectors[NEWTON_STEP, i] = step / square[FRAME, i, i]
+        square[FRAME, i, d] = tape.vectors[MODE, i] + tape.vectors[NEWTON_STEP, i]
+    return gain, determinant

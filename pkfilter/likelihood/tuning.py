@@ -1,0 +1,160 @@
+"""Fits each task's sampler to its posterior, and notices where the guide fails.
+
+The first choice is one guided path per draw, with effects from the Laplace approximation. Where a pilot run has uneven
+weights, the proposal for the effects is refitted. Where the paths are at fault, each draw gets a particle filter with
+resampling, and a contest decides how far that filter trusts the guide: fully, in part, or not at all.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pkfilter.data.binding import Indices
+from pkfilter.filters.grid import Floats
+from pkfilter.filters.records import SLOTS, Proposals
+from pkfilter.likelihood.mixtures import Mixtures, as_proposals, laplace_mixtures, mode_mixtures, refit
+from pkfilter.likelihood.modes import Modes
+from pkfilter.likelihood.sampling import Sampler, batches, normalised
+
+_PILOT = 128
+_UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
+_GUIDE_FAILS = 1.5  # the variance of the log weights, at fixed effects, above which paths are resampled
+_FILTER_VARIANCE = 0.3  # wanted for the log-likelihood of one draw's filter
+_CONTESTANTS = {"auto": (1.0, 0.3, 0.0), "guided": (1.0, 0.3), "bootstrap": (0.0,)}
+_CONTEST_RUNS = 12
+_LEAST_PARTICLES, _MOST_PARTICLES = 64, 2**16
+_ADAPTATIONS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """A sampler for every task, and the relative variance of one draw's weight under it."""
+
+    sampler: Sampler
+    variance: Floats
+    others: Modes
+
+
+def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, uneven: float = _UNEVEN) -> Tuned:
+    problem, options = modes.problem, modes.problem.options
+    n, d = modes.effects.shape
+    dimensions, proposal = np.unique(problem.d, return_inverse=True)
+    proposals = as_proposals(laplace_mixtures(len(dimensions), d), dimensions)
+    tuned = Tuned(Sampler(modes, proposals, proposal, np.ones(n), np.ones(n, np.int64)), np.zeros(n), others)
+    if not problem.has_particles and not d:
+        return tuned
+    if problem.has_particles and (options.filter == "bootstrap" or options.particles is not None):
+        return improve(tuned, values, problem.tasks, purpose, resample=True)
+    spread = np.zeros(n)
+    for tasks in batches(np.full(n, _PILOT)):
+        draws = tuned.sampler.draw(values, tasks, problem.keys(purpose, "pilot")[tasks], _PILOT, _PILOT)
+        log_weights = draws.log_weights.reshape(len(tasks), _PILOT)
+        tuned.variance[tasks] = normalised(log_weights)[1].var(axis=1)
+        # A guide that misses rare, heavy paths shows no large weights, but it does show many small ones.
+        with np.errstate(invalid="ignore"):
+            spread[tasks] = np.nan_to_num(log_weights[:, : _PILOT * 3 // 8].var(axis=1), nan=np.inf)
+    poor = (tuned.variance > uneven) | (spread > _GUIDE_FAILS) | ~np.isfinite(modes.laplace)
+    poor[others.tasks] = True
+    return improve(tuned, values, np.flatnonzero(poor), purpose)
+
+
+def improve(tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, resample: bool = False) -> Tuned:
+    """Works on `tasks`, whose weights were uneven. With `resample`, their paths are resampled whatever the guide."""
+    if not len(tasks):
+        return tuned
+    sampler, problem = tuned.sampler, tuned.sampler.modes.problem
+    if problem.has_particles:
+        failing = tasks if resample else tasks[_path_variance(sampler, values, tasks, purpose) > _GUIDE_FAILS]
+        sampler = _hold_contest(sampler, values, failing, purpose)
+        tuned.variance[failing] = _FILTER_VARIANCE
+    if problem.options.effects == "importance":
+        tasks = tasks[problem.d[tasks] > 0]
+        counts = np.where(sampler.particles[tasks] > 1, 96, 512) * (1 + problem.d[tasks] // 6)
+        for batch in batches(counts * problem.d[tasks], counts, problem.d[tasks], most=2**19):
+            chosen = tasks[batch]
+            start = mode_mixtures(sampler.modes, tuned.others, chosen)
+            sampler, tuned.variance[chosen] = _adapt(sampler, values, chosen, start, int(counts[batch[0]]), purpose)
+    return replace(tuned, sampler=sampler)
+
+
+def _path_variance(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Floats:
+    """The variance of the log weight over guided paths, typically, at effects drawn from the Laplace approximation."""
+    modes, points, paths = sampler.modes, 8, 16
+    normals = np.random.default_rng(0).standard_normal((points, modes.effects.shape[1]))
+    effects = modes.frames[tasks, None, :, -1] + normals @ modes.factors[tasks].swapaxes(1, 2)
+    given = np.repeat(effects.reshape(len(tasks) * points, -1), paths, axis=0)
+    keys = modes.problem.keys(purpose, "guide")[tasks]
+    draws = sampler.draw(values, tasks, keys, points * paths, points * paths, given=given, paired=False)
+    with np.errstate(invalid="ignore"):
+        variance = draws.log_weights.reshape(len(tasks), points, paths).var(axis=2, ddof=1)
+    return np.median(np.nan_to_num(variance, nan=np.inf), axis=1)
+
+
+def _hold_contest(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Sampler:
+    """Runs each kind of filter repeatedly at the centre of the effects, and sizes the best."""
+    problem, asked = sampler.modes.problem, sampler.modes.problem.options.particles
+    strengths = np.array(_CONTESTANTS[problem.options.filter])
+    if asked is not None and len(strengths) == 1:
+        return sampler.changed(tasks, strength=strengths[0], particles=asked)
+    particles = 128
+    while len(tasks):
+        runs = sampler.take(np.repeat(tasks, len(strengths)))
+        entries = np.arange(len(runs.strength))
+        runs = runs.changed(entries, strength=np.tile(strengths, len(tasks)), particles=particles)
+        keys = problem.keys(purpose, "contest", particles)[runs.modes.tasks]
+        given = np.repeat(runs.modes.frames[:, :, -1], _CONTEST_RUNS, axis=0)
+        logs = runs.draw(values, entries, keys, 1, _CONTEST_RUNS, given=given).log_weights
+        logs = logs.reshape(len(tasks), len(strengths), _CONTEST_RUNS)
+        with np.errstate(invalid="ignore"):
+            variance = np.nan_to_num(logs.var(axis=2, ddof=1), nan=1e30, posinf=1e30) + 1e-9
+            # An unbiased filter that falls short of another has missed paths: its true variance is that much larger.
+            level = normalised(logs)[0]
+            shortfall = (level - np.sqrt(variance / _CONTEST_RUNS)).max(axis=1, keepdims=True) - level
+            variance = variance + 2 * np.nan_to_num(np.maximum(shortfall - np.sqrt(variance / _CONTEST_RUNS), 0))
+        # The more a filter leans on a doubtful guide, the heavier the tail that its variance hides.
+        winner = (variance * (1 + 2 * strengths)).argmin(axis=1)
+        best = variance[np.arange(len(tasks)), winner]
+        wanted = np.clip(
+            np.ceil(particles * np.minimum(best, 1e3) / _FILTER_VARIANCE / 16) * 16, _LEAST_PARTICLES, _MOST_PARTICLES
+        )
+        dead = ~np.isfinite(logs).any(axis=(1, 2))
+        sampler = sampler.changed(tasks, strength=strengths[winner], particles=asked or np.where(dead, 256, wanted))
+        particles *= 8
+        tasks = tasks[(best > 2) & (particles <= np.where(dead, 2048, 8192))]
+    return sampler
+
+
+def _adapt(
+    sampler: Sampler, values: Floats, tasks: Indices, mixtures: Mixtures, count: int, purpose: Any
+) -> tuple[Sampler, Floats]:
+    """Rounds of drawing and refitting, for tasks with equally many effects. Each keeps its best proposal."""
+    modes, d = sampler.modes, int(sampler.modes.problem.d[tasks[0]])
+    single = sampler.particles[tasks[0]] == 1
+    best, lowest = as_proposals(mixtures, np.full(len(tasks), d)), np.full(len(tasks), np.inf)
+    active, trial = np.arange(len(tasks)), best
+    for round_ in range(_ADAPTATIONS):
+        chosen = tasks[active]
+        trying = replace(sampler, proposals=trial).changed(chosen, proposal=np.arange(len(chosen)))
+        keys = modes.problem.keys(purpose, "adapt", round_)[chosen]
+        draws = trying.draw(values, chosen, keys, 512 if single else SLOTS, count, keep=("effects",))
+        log_weights = draws.log_weights.reshape(len(chosen), count)
+        variance = np.where(np.isfinite(log_weights.max(axis=1)), normalised(log_weights)[1].var(axis=1), count)
+        # A later proposal has seen more of the posterior, so it wins unless it is clearly worse.
+        better = variance < 1.5 * lowest[active]
+        for kept, new in zip(best, trial, strict=True):
+            kept[active[better]] = new[better]
+        lowest[active[better]] = variance[better]
+        go_on = (variance > (0.5 if single else 1.2)) & (variance < count) | (round_ == 0 and single)
+        if round_ == _ADAPTATIONS - 1 or not go_on.any():
+            break
+        offsets = draws.effects.reshape(len(chosen), count, -1)[go_on] - modes.frames[chosen[go_on], None, :, -1]
+        points = (offsets @ modes.frames[chosen[go_on], :, :-1].swapaxes(1, 2))[:, :, :d]
+        mixtures, active = (
+            refit(mixtures.take(np.flatnonzero(go_on)), points, log_weights[go_on], single),
+            active[go_on],
+        )
+        trial = as_proposals(mixtures, np.full(len(active), d))
+    proposals = Proposals(*(np.concatenate(pair) for pair in zip(sampler.proposals, best, strict=True)))
+    rows = len(sampler.proposals.slots) + np.arange(len(tasks))
+    return replace(sampler, proposals=proposals).changed(tasks, proposal=rows), lowest
