@@ -76,7 +76,7 @@ class Binding:
         self.refuse(rows & (chosen < 0), f"With several endpoints, each observation needs a DVID: {listing}.")
         return np.maximum(chosen, 0)
 
-    def covariate(self, column: Column) -> NDArray[np.float64]:
+    def covariate(self, column: Column, filled: bool = True) -> NDArray[np.float64]:
         """A covariate's values. A gap is filled where its subject has a single value, and otherwise stays NaN."""
         series = self.table.column(column.column)
         if column.level is not None:
@@ -90,7 +90,7 @@ class Binding:
                 f"The covariate {column.column} holds text where a number is needed. Mend the values, "
                 f'or compare it in the model, as in m.covariate("{column.column}") == "F".',
             )
-        return self._filled(values)
+        return self._filled(values) if filled else values
 
     def _filled(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         if not np.isnan(values).any():

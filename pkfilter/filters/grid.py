@@ -1,5 +1,6 @@
 """The time steps of a timeline."""
 
+import numbers
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -57,6 +58,15 @@ class Grid:
         with np.errstate(invalid="ignore"):
             inside = np.where(taper == 1, done, (1 - taper**done) / (1 - taper))
         return np.concatenate([[0.0], np.repeat(np.arange(len(steps)), steps) + inside])
+
+
+def check_scheme(scheme: str, dt: float | None) -> None:
+    if scheme not in ("splitting", "euler"):
+        raise OptionError(f"scheme is 'splitting' or 'euler', not {scheme!r}.")
+    if dt is not None and not (isinstance(dt, numbers.Real) and 0 < dt < np.inf):
+        raise OptionError(f"dt must be a positive number, not {dt!r}.")
+    if scheme == "euler" and dt is None:
+        raise OptionError("scheme='euler' reproduces another tool's steps, so it needs their length as dt.")
 
 
 def even_grid(timeline: Timeline, layout: Layout, tolerance: float, dt: float = np.inf) -> Grid:

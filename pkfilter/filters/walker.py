@@ -99,7 +99,7 @@ def walk(m: Machine, job: Any, course: Course, tape: Tape, out: Output, ancestor
             run(m, INITIAL)
         elif op.kind == DOSE:
             give(m, op)
-        elif op.kind == STEADY_STATE or op.kind == ADD_STEADY_STATE:  # noqa: SIM109
+        elif op.kind == STEADY_STATE or op.kind == ADD_STEADY_STATE:
             reach_steady_state(m, op)
         elif op.kind == OBSERVE:
             m.inputs[VALUE], m.inputs[LOWER], m.inputs[UPPER] = op.value, op.lower, op.upper

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pkfilter.kernels.algebra import Algebra
 from pkfilter.kernels.maths import clip
 from pkfilter.model.expression import TIME, ZERO, Expr, apply, as_expr, leaf, loop, rewrite, substitute, walk
-from pkfilter.model.functions import abs, maximum, minimum, sqrt, where
+from pkfilter.model.functions import abs, maximum, minimum, sqrt, truncate_roots, where
 from pkfilter.model.spec import dot
 
 Vector = list[Expr]
@@ -46,18 +46,6 @@ def spread(transition: Matrix, covariance: Matrix, noise: Matrix) -> Matrix:
     """transition × covariance × transitionᵀ + noise."""
     moved = product(product(transition, covariance), transpose(transition))
     return symmetric([plus(a, b) for a, b in zip(moved, noise, strict=True)])
-
-
-def truncate_roots(expr: Expr) -> Expr:
-    """The rule at zero: a root or fractional power of a negative function of the states is that of zero."""
-
-    def rule(part: Expr) -> Expr:
-        whole_power = part.op == "pow" and part.args[1].op == "constant" and part.args[1].value.is_integer()
-        if part.op in ("sqrt", "pow") and not whole_power and part.args[0].uses("state"):
-            return apply(part.op, maximum(part.args[0], 0), *part.args[1:])
-        return part
-
-    return rewrite([expr], rule)[0]
 
 
 def finite_or_zero(expr: Expr) -> Expr:

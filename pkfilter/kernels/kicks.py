@@ -13,9 +13,9 @@ Each Brownian motion acts in turn, by the most exact rule that its loadings allo
 from collections.abc import Mapping, Sequence
 
 from pkfilter.kernels.algebra import Algebra, linear_coefficients
-from pkfilter.kernels.flows import Vector, finite_or_zero, plus, truncate_roots
+from pkfilter.kernels.flows import Vector, finite_or_zero, plus
 from pkfilter.model.expression import ZERO, Expr, as_expr, substitute
-from pkfilter.model.functions import abs, exp, expm1, log, log_ndtr, maximum, sqrt, where
+from pkfilter.model.functions import abs, exp, expm1, log, log_ndtr, maximum, sqrt, truncate_roots, where
 from pkfilter.model.spec import dot
 
 Motion = Mapping[Expr, Expr]  # state → its loading on one Brownian motion

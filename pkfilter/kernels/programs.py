@@ -7,12 +7,12 @@ from typing import NamedTuple
 from pkfilter.kernels import flows, kicks
 from pkfilter.kernels import layout as at
 from pkfilter.kernels.algebra import Algebra, linear_coefficients
-from pkfilter.kernels.flows import Matrix, Vector, truncate_roots
+from pkfilter.kernels.flows import Matrix, Vector
 from pkfilter.kernels.layout import Layout, Variant
 from pkfilter.kernels.lowering import Program
 from pkfilter.kernels.maths import clip
 from pkfilter.model.expression import TIME, ZERO, Expr, as_expr, largest_parts, leaf, rewrite, substitute
-from pkfilter.model.functions import abs, log, maximum, minimum, sqrt, where
+from pkfilter.model.functions import abs, log, maximum, minimum, sqrt, truncate_roots, where
 from pkfilter.model.laws import Law, LogNormal, Normal
 from pkfilter.model.spec import DOSING_FIELDS, Spec, dot
 

@@ -10,8 +10,9 @@ from pkfilter.filters.grid import Floats
 from pkfilter.filters.records import SLOTS
 from pkfilter.kernels.random import SOBOL_POINTS
 from pkfilter.likelihood.laplace import laplace_effects
+from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.problem import MAX_DRAWS, Problem
-from pkfilter.likelihood.sampling import Sampler, batches, normalised, pareto_k
+from pkfilter.likelihood.sampling import Sampler, batches, pareto_k
 from pkfilter.likelihood.steps import choose_steps
 from pkfilter.likelihood.tuning import Tuned, improve, tune
 from pkfilter.progress import Progress
@@ -71,10 +72,10 @@ class Estimate:
         return self.tally.variance
 
 
-def estimate(problem: Problem, values: Floats, purpose: Any, start: Tuned | None = None) -> Estimate:
+def estimate(problem: Problem, values: Floats, purpose: Any, start: Modes | None = None) -> Estimate:
     """The likelihood of every task, from draws that nothing else has used."""
     bias = _BIAS_SHARE * problem.target
-    modes, others = choose_steps(problem, values, bias, start and start.sampler.modes)
+    modes, others = choose_steps(problem, values, bias, start)
     tuned = tune(modes, others, values, purpose)
     if problem.options.dt is None and problem.compiled.layout.has_steps:
         tuned = check_steps(tuned, values, purpose, problem.target)

@@ -13,7 +13,7 @@ from pkfilter.data.binding import Binding, Indices
 from pkfilter.data.table import EventTable
 from pkfilter.data.timeline import Timeline, build_timeline
 from pkfilter.errors import DataError, OptionError
-from pkfilter.filters.grid import Floats, Grid
+from pkfilter.filters.grid import Floats, Grid, check_scheme
 from pkfilter.filters.launch import Launcher, resolve_threads
 from pkfilter.filters.paths import subgroup_shares, subgroup_table
 from pkfilter.kernels.compiler import Compiled, compile_model
@@ -27,7 +27,6 @@ MAX_DRAWS = 2**24
 _CHOICES = {
     "filter": ("auto", "bootstrap", "guided"),
     "effects": ("importance", "laplace"),
-    "scheme": ("splitting", "euler"),
 }
 
 
@@ -49,16 +48,13 @@ class Options:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise OptionError(f"{name} is one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}.")
-        for name in ("mcse", "dt"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
-                raise OptionError(f"{name} must be a positive number, not {value!r}.")
+        if self.mcse is not None and not (isinstance(self.mcse, numbers.Real) and 0 < self.mcse < math.inf):
+            raise OptionError(f"mcse must be a positive number, not {self.mcse!r}.")
         for name, most in (("particles", MAX_PARTICLES), ("draws", MAX_DRAWS)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Integral) and 1 <= int(value) <= most):
                 raise OptionError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
-        if self.scheme == "euler" and self.dt is None:
-            raise OptionError("scheme='euler' reproduces another tool's steps, so it needs their length as dt.")
+        check_scheme(self.scheme, self.dt)
         resolve_threads(self.threads)
 
     @classmethod

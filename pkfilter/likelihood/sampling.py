@@ -25,6 +25,7 @@ class Draws:
     log_weights: Floats
     effects: Floats
     lineages: NDArray[np.int32]
+    lineage_starts: Indices
     records: Floats
     lost: Floats  # by entry, the share of paths that became undefined
 
@@ -115,7 +116,7 @@ class Sampler:
         lost = np.add.reduceat(
             summaries[:, LOST_SHARE] * (pieces["stop"] - pieces["start"]), np.flatnonzero(pieces["start"] == 0)
         )
-        return Draws(out.log_weights, out.effects, out.lineages, out.records, lost / count)
+        return Draws(out.log_weights, out.effects, out.lineages, jobs["lineages"], out.records, lost / count)
 
 
 def batches(count: Indices, *alike: NDArray[Any], most: int = _MOST_AT_ONCE) -> Iterator[Indices]:

@@ -29,16 +29,20 @@ def choose_steps(problem: Problem, values: Floats, bias: float, start: Modes | N
     if (problem.table.ss == 1).any() and problem.has_particles:
         modes = _first_modes(problem, values, modes)  # the burn-in, now for each subject's own half-life
     modes, others = search_widely(modes, values)
-    refines = problem.options.dt is None and problem.compiled.layout.has_steps
-    for _ in range(_ROUNDS):
-        if not refines and (not problem.compiled.layout.is_adaptive or problem.options.scheme == "euler"):
-            break
-        grid, settled = _next_grid(modes, values, bias, bool(refines))
+    return refine(modes, values, bias), others
+
+
+def refine(modes: Modes, values: Floats, bias: float) -> Modes:
+    """The modes on a grid with more steps, and a tighter tolerance, as far as `bias` needs them."""
+    problem, layout = modes.problem, modes.problem.compiled.layout
+    refines = problem.options.dt is None and bool(layout.has_steps)
+    for _ in range(_ROUNDS if refines or (layout.is_adaptive and not layout.is_euler) else 0):
+        grid, settled = _next_grid(modes, values, bias, refines)
         if grid is not modes.grid:
             modes = modes.on(grid).solve(values, 10 * PRECISION)
         if settled:
             break
-    return modes, others
+    return modes
 
 
 def _first_modes(problem: Problem, values: Floats, start: Modes | None) -> Modes:

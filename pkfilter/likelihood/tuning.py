@@ -36,12 +36,18 @@ class Tuned:
     others: Modes
 
 
+def plain_sampler(modes: Modes) -> Sampler:
+    """One guided path per draw, with effects from the Laplace approximation."""
+    n, d = modes.effects.shape
+    dimensions, proposal = np.unique(modes.problem.d, return_inverse=True)
+    proposals = as_proposals(laplace_mixtures(len(dimensions), d), dimensions)
+    return Sampler(modes, proposals, proposal, np.ones(n), np.ones(n, np.int64))
+
+
 def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, uneven: float = _UNEVEN) -> Tuned:
     problem, options = modes.problem, modes.problem.options
     n, d = modes.effects.shape
-    dimensions, proposal = np.unique(problem.d, return_inverse=True)
-    proposals = as_proposals(laplace_mixtures(len(dimensions), d), dimensions)
-    tuned = Tuned(Sampler(modes, proposals, proposal, np.ones(n), np.ones(n, np.int64)), np.zeros(n), others)
+    tuned = Tuned(plain_sampler(modes), np.zeros(n), others)
     if not problem.has_particles and not d:
         return tuned
     if problem.has_particles and (options.filter == "bootstrap" or options.particles is not None):

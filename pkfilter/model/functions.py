@@ -1,6 +1,6 @@
 """The functions that expressions may use. Given plain numbers, they give a constant expression."""
 
-from pkfilter.model.expression import Expr, Term, apply
+from pkfilter.model.expression import Expr, Term, apply, rewrite
 
 
 def exp(x: Term) -> Expr:
@@ -71,3 +71,15 @@ def maximum(a: Term, b: Term) -> Expr:
 def where(condition: Term, a: Term, b: Term) -> Expr:
     """`a` where the condition holds (is not zero), and `b` elsewhere."""
     return apply("where", condition, a, b)
+
+
+def truncate_roots(expr: Expr) -> Expr:
+    """The rule at zero: a root or fractional power of a negative function of the states is that of zero."""
+
+    def rule(part: Expr) -> Expr:
+        whole_power = part.op == "pow" and part.args[1].op == "constant" and part.args[1].value.is_integer()
+        if part.op in ("sqrt", "pow") and not whole_power and part.args[0].uses("state"):
+            return apply(part.op, maximum(part.args[0], 0), *part.args[1:])
+        return part
+
+    return rewrite([expr], rule)[0]

@@ -1,0 +1,121 @@
+"""A likelihood surface in an optimiser's coordinates, with its derivatives by differences."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pkfilter.filters.grid import Floats
+from pkfilter.inference.coordinates import Coordinates
+from pkfilter.likelihood.surface import Point, Surface
+from pkfilter.progress import Progress
+
+_STEP = 1e-4
+_CURVATURE_STEP = 0.05  # in standard errors
+_WIDE_STEP = 1.0  # the same, where resampling makes the gradient noisy
+_LEAST_INFORMATION = 0.3  # keeps the first steps along a flat axis to a few units
+
+
+@dataclass(eq=False)
+class Effort:
+    """Counts the likelihood evaluations of one piece of work, and shows them."""
+
+    progress: Progress | None = None
+    evaluations: int = 0
+
+    def add(self, count: int, best: float | None = None) -> None:
+        self.evaluations += count
+        if self.progress:
+            self.progress.advance(count, None if best is None else f"log-likelihood {best:.2f}")
+
+
+@dataclass(eq=False)
+class Objective:
+    surface: Surface
+    coordinates: Coordinates
+    effort: Effort = field(default_factory=Effort)
+    _best: Point | None = None
+
+    def point(self, x: Floats) -> Point:
+        """The surface at x, with modes searched from those of the best point so far."""
+        values = self.coordinates.values(x)
+        if self._best is not None and np.array_equal(values, self._best.values):
+            return self._best
+        point = self.surface.at(values, self._best and self._best.modes)
+        if not self.coordinates.is_valid(values):
+            point.subjects[:] = -np.inf
+        if self._best is None or point.total > self._best.total:
+            self._best = point
+        self.effort.add(1, self._best.total)
+        return point
+
+    def changes(self, x: Floats, point: Point, offsets: Floats) -> Floats:
+        """[offset, subject]: how each log-likelihood changes from x to x + offset."""
+        self.effort.add(len(offsets))
+        with np.errstate(invalid="ignore"):
+            return self.surface.around(point, self.coordinates.values(x + offsets)) - point.subjects
+
+    def steps(self, x: Floats) -> Floats:
+        """Signed steps for differences, which stay in the box.
+
+        Monte Carlo error is linear in a standard deviation, so near zero its slope in the variance is unbounded. There
+        the step is long.
+        """
+        coordinates = self.coordinates
+        near_zero = np.array([axis.is_variance for axis in coordinates.axes]) * (0.05 - x / 4)
+        steps = np.maximum(_STEP, near_zero)
+        return np.where(x + 2 * steps <= coordinates.high, steps, -steps)
+
+    def scores(self, x: Floats, point: Point) -> Floats:
+        """[subject, axis], by forward differences."""
+        steps = self.steps(x)
+        return np.nan_to_num(self.changes(x, point, np.diag(steps)).T / steps, posinf=0, neginf=0)
+
+    def slopes(self, x: Floats, point: Point) -> tuple[Floats, Floats]:
+        """The scores to second order, and the diagonal of the observed information."""
+        first = self.steps(x)
+        first *= np.where(np.abs(first) > 30 * _STEP, 1, 30 * _STEP / np.abs(first))
+        first = np.where(x + 2 * np.abs(first) <= self.coordinates.high, 1, -1) * np.abs(first)
+        second = np.where((x - first >= self.coordinates.low) & (x - first <= self.coordinates.high), -first, 2 * first)
+        changes = np.nan_to_num(
+            self.changes(x, point, np.vstack([np.diag(first), np.diag(second)])), posinf=0, neginf=0
+        )
+        one, two = changes[: len(x)].T / first, changes[len(x) :].T / second
+        bend = (two - one) / (second - first)
+        return one - bend * first, -2 * bend.sum(axis=0)
+
+    def preconditioner(self, scores: Floats, diagonal: Floats) -> Floats:
+        """A positive stand-in for the information: the scores' outer product, as far as there are subjects for it."""
+        subjects, size = scores.shape
+        trust = (subjects - 1) / (subjects + size / 2)
+        centred = scores - scores.mean(axis=0)
+        outer = centred.T @ centred
+        own = np.abs(diagonal) if self.surface.is_smooth or subjects < size else np.diag(outer)
+        return trust * outer + np.diag((1 - trust) * own + _LEAST_INFORMATION)
+
+    def information(self, x: Floats, point: Point, guess: Floats, free: np.ndarray) -> Floats:
+        """The observed information among the `free` axes. `guess` sets the steps."""
+        room = np.minimum(x - self.coordinates.low, self.coordinates.high - x)[free]
+        axes = np.eye(len(x))[free]
+        if not self.surface.is_smooth:
+            return self._wide_information(x, guess[np.ix_(free, free)], axes)
+        steps = np.minimum(_CURVATURE_STEP / np.sqrt(np.diag(guess))[free], 0.9 * room)
+        i, j = np.triu_indices(len(steps), 1)
+        offsets = axes * steps[:, None]
+        offsets = np.vstack([offsets, offsets[i] + offsets[j]])
+        changes = self.changes(x, point, np.vstack([offsets, -offsets])).sum(axis=1)
+        bends = -(changes[: len(offsets)] + changes[len(offsets) :])
+        information = np.diag(bends[: len(steps)])
+        information[i, j] = information[j, i] = (bends[len(steps) :] - bends[i] - bends[j]) / 2
+        return np.nan_to_num(information / np.outer(steps, steps), posinf=0, neginf=0)
+
+    def _wide_information(self, x: Floats, guess: Floats, axes: Floats) -> Floats:
+        """From gradients a standard error apart, along axes on which `guess` is the identity."""
+        moves, turns = [], []
+        for direction in _WIDE_STEP * np.linalg.inv(np.linalg.cholesky(guess)) @ axes:
+            direction = direction / max(1.0, 2 * np.abs(direction).max())
+            ends = [np.clip(x + sign * direction, self.coordinates.low, self.coordinates.high) for sign in (1, -1)]
+            up, down = (self.scores(end, self.point(end)).sum(axis=0) for end in ends)
+            moves.append(axes @ (ends[0] - ends[1]))
+            turns.append(axes @ (down - up))
+        information = np.linalg.lstsq(np.array(moves), np.array(turns), rcond=None)[0]
+        return (information + information.T) / 2

@@ -1,0 +1,48 @@
+"""Looks at the likelihood near each bound, to choose coordinates that suit it."""
+
+import numpy as np
+
+from pkfilter.filters.grid import Floats
+from pkfilter.inference.coordinates import Coordinates
+from pkfilter.likelihood.modes import Modes
+
+_SUBJECTS = 24
+_NOTICEABLE = 0.5  # in log-likelihood
+_LADDER = 10.0 ** np.arange(-6, 6.1, 0.5)
+
+
+def choose_coordinates(modes: Modes, values: Floats) -> Coordinates:
+    """A bound at which the model fails is kept out of reach. A parameter that sits at its bound, or so near that the
+    likelihood cannot tell, is scaled by the distance at which it can."""
+    problem, spec = modes.problem, modes.problem.spec
+    subjects = np.unique(np.linspace(0, len(problem.informative) - 1, _SUBJECTS).astype(np.int64))
+    tasks = (subjects[:, None] * problem.n_groups + np.arange(problem.n_groups)).ravel()
+    noticeable = _NOTICEABLE * np.sqrt(len(subjects) / len(problem.informative))
+
+    def laplace(changes: list[tuple[int, float]]) -> Floats:
+        variants = np.tile(values, (len(changes), 1))
+        for row, (column, value) in enumerate(changes):
+            variants[row, column] = value
+        trials = modes.take(np.tile(tasks, len(changes)))
+        found = trials.solve(variants, 1e-2, 6, np.repeat(np.arange(len(changes)), len(tasks))).laplace
+        return problem.combine(variants, found.reshape(len(changes), -1))[0]
+
+    free = [(i, p) for i, p in enumerate(spec.parameters) if not p.fixed and p.role in ("plain", "omega")]
+    if not free:
+        return Coordinates.at(spec, values, {}, ())
+    ends = [p.lower if np.isfinite(p.lower) else p.upper if np.isfinite(p.upper) else 0.0 for _, p in free]
+    here, *there = laplace([(0, values[0]), *((i, end) for (i, _), end in zip(free, ends, strict=True))])
+    usable = np.isfinite(here)
+    scales, open_ = {}, []
+    for (i, parameter), end, at_end in zip(free, ends, there, strict=True):
+        if not np.isfinite(at_end[usable]).all():
+            open_.append(parameter.name)
+        elif np.abs(at_end - here)[usable].sum() < 2 * noticeable:
+            sign = -1.0 if end == parameter.upper else 1.0
+            distances = _LADDER[(parameter.upper - parameter.lower > _LADDER) & (abs(values[i] - end) < _LADDER)]
+            if len(distances):
+                moved = laplace([(i, end + sign * distance) for distance in distances])
+                shown = ~(np.abs(moved[:, usable] - at_end[usable]).sum(axis=1) < 2 * noticeable)
+                scales[parameter.name] = distances[shown.argmax()] if shown.any() else None
+    found = {name: float(scale) for name, scale in scales.items() if scale}
+    return Coordinates.at(spec, values, found, open_)

@@ -1,0 +1,166 @@
+"""The log-likelihood as a deterministic function of the parameters, with common random numbers throughout.
+
+Proposals and guides follow the parameters: each evaluation finds the modes again, and a nearby one takes a single
+Gauss–Newton step from them. The estimate is then smooth, and its differences have little Monte Carlo error. Where a
+filter resamples, nearby values weigh the same surviving paths again, which gives the score by Fisher's identity.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkfilter.data.binding import Indices
+from pkfilter.filters.grid import Floats
+from pkfilter.filters.records import LINEAGES, SLOTS
+from pkfilter.kernels.random import SOBOL_POINTS
+from pkfilter.likelihood.faults import LOST_LIMIT
+from pkfilter.likelihood.laplace import laplace_effects
+from pkfilter.likelihood.modes import Modes
+from pkfilter.likelihood.problem import Problem
+from pkfilter.likelihood.sampling import Sampler, batches, log_means
+from pkfilter.likelihood.steps import choose_steps
+from pkfilter.likelihood.tuning import Tuned, plain_sampler, tune
+
+_PRECISION = 1e-7
+_DRAWS_PER_VARIANCE = 400  # leaves the score an error of about 0.05 of its own spread
+_FILTERS_PER_VARIANCE = 128
+_UNEVEN = 0.6  # a proposal that is used hundreds of times is worth refitting sooner
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The surface at `values`. `subjects` has the log-likelihood of each informative subject."""
+
+    values: Floats
+    modes: Modes
+    tasks: Floats
+    subjects: Floats
+    lineages: tuple[NDArray[np.int32], Indices] | None = None
+    shifts: Floats | None = None  # what turns the log weight of a replayed lineage into that of its draw
+
+    @property
+    def total(self) -> float:
+        """−inf where the model fails."""
+        total = float(self.subjects.sum())
+        return total if np.isfinite(total) else -np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Each task takes `count` draws, in replicates of `size`."""
+
+    tuned: Tuned
+    size: Indices
+    count: Indices
+    purpose: Any
+
+    @classmethod
+    def rough_and_ready(cls, modes: Modes) -> "Surface":
+        """Few draws from the Laplace approximation: enough to find the way from a poor start."""
+        draws = np.full(len(modes.tasks), 32)
+        return cls(Tuned(plain_sampler(modes), 0.0 * draws, modes.take(modes.tasks[:0])), draws, draws, "approach")
+
+    @classmethod
+    def plan(
+        cls, problem: Problem, values: Floats, start: Modes | None = None, purpose: Any = "fit", effort: float = 1
+    ) -> "Surface":
+        """Steps, proposals and draws that suit `values`. Another `purpose` gives independent draws."""
+        modes, others = choose_steps(problem, values, problem.target, start)
+        return cls.of(tune(modes, others, values, "plan", _UNEVEN), purpose, effort)
+
+    @classmethod
+    def of(cls, tuned: Tuned, purpose: Any, effort: float = 1) -> "Surface":
+        problem, single = tuned.sampler.modes.problem, tuned.sampler.particles == 1
+        options = problem.options
+        effort *= np.clip((max(0.05, 0.01 * np.sqrt(problem.table.n_subjects)) / problem.target) ** 2, 0.25, 64)
+        wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.variance, 128, 4096), 0)
+        wanted = np.where(single, wanted, _FILTERS_PER_VARIANCE * np.clip(tuned.variance, 0.5, 4)) * effort
+        wanted = np.full(len(wanted), options.draws) if options.draws else wanted
+        size = np.clip(2 ** np.round(np.log2(wanted)), 32, 2 * SOBOL_POINTS).astype(np.int64)
+        size = np.where(single, size, SLOTS)
+        return cls(tuned, size, size * np.maximum(np.round(wanted / size), 1).astype(np.int64), purpose)
+
+    @property
+    def problem(self) -> Problem:
+        return self.modes.problem
+
+    @property
+    def modes(self) -> Modes:
+        return self.tuned.sampler.modes
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether no filter resamples."""
+        return bool((self.tuned.sampler.particles == 1).all())
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of the jumps that resampling puts in the total."""
+        return float(np.sqrt((self.tuned.variance / self.count)[self.tuned.sampler.particles > 1].sum()))
+
+    def at(self, values: Floats, start: Modes | None = None) -> Point:
+        """The surface at `values`, with the modes searched from `start`."""
+        modes = (start or self.modes).solve(values, _PRECISION)
+        if len(failed := np.flatnonzero(~np.isfinite(modes.laplace))) and start is not None:
+            modes = modes.put(failed, self.modes.take(failed).solve(values, _PRECISION))
+        return self.sample(values, modes)
+
+    def sample(self, values: Floats, modes: Modes) -> Point:
+        """The surface at `values`, whose `modes` are known."""
+        sampler, tasks = replace(self.tuned.sampler, modes=modes), self.problem.tasks
+        resampled = (sampler.particles > 1) & (self.problem.options.effects == "importance")
+        logliks = np.empty(len(tasks))
+        logliks[~resampled] = self._weigh(sampler, values[None], tasks[~resampled])[0]
+        if not resampled.any():
+            return Point(values, modes, logliks, self.problem.combine(values, logliks)[0])
+        tasks, keys = tasks[resampled], self.problem.keys(self.purpose)[resampled]
+        size, count = self.size[tasks], self.count[tasks]
+        draws = sampler.draw(values, tasks, keys, size, count, keep=("lineages",))
+        logliks[tasks] = np.where(draws.lost > LOST_LIMIT, np.nan, log_means(draws.log_weights, count))
+        lineages = (draws.lineages, draws.lineage_starts)
+        again = sampler.draw(values, tasks, keys, size, count, replay=lineages).log_weights
+        with np.errstate(invalid="ignore"):
+            shifts = np.nan_to_num(
+                np.repeat(draws.log_weights, LINEAGES) - again, nan=-np.inf, posinf=-np.inf, neginf=-np.inf
+            )
+        return Point(values, modes, logliks, self.problem.combine(values, logliks)[0], lineages, shifts)
+
+    def around(self, point: Point, values: Floats) -> Floats:
+        """[variant, subject]: the log-likelihoods at `values` [variant, parameter], each close to `point`."""
+        sampler, tasks = replace(self.tuned.sampler, modes=point.modes), self.problem.tasks
+        resampled = (sampler.particles > 1) & (point.lineages is not None)
+        logliks = np.empty((len(values), len(tasks)))
+        logliks[:, ~resampled] = self._weigh(sampler, values, tasks[~resampled])
+        if point.lineages is not None:
+            tasks, keys = tasks[resampled], self.problem.keys(self.purpose)[resampled]
+            size, count = self.size[tasks], self.count[tasks]
+            for row, variant in enumerate(values):
+                again = sampler.draw(variant, tasks, keys, size, count, replay=point.lineages).log_weights
+                with np.errstate(invalid="ignore"):
+                    weights = np.nan_to_num(again + point.shifts, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+                logliks[row, tasks] = log_means(weights, count * LINEAGES)
+        return self.problem.combine(values, logliks)[0]
+
+    def _weigh(self, sampler: Sampler, values: Floats, tasks: Indices) -> Floats:
+        """[variant, task], with no replay."""
+        problem, keys = self.problem, self.problem.keys(self.purpose)
+        entries, variant = np.tile(tasks, len(values)), np.repeat(np.arange(len(values)), len(tasks))
+        logliks = np.empty(len(entries))
+        size, count = self.size[entries], self.count[entries]
+        if not problem.has_particles and (problem.options.effects == "laplace" or not problem.d.any()):
+            size, count = np.full(len(entries), 32), np.ones(len(entries), np.int64)
+        for part in batches(count):
+            own, chosen, offsets, given = sampler, entries[part], 0.0, None
+            if problem.options.effects == "laplace":
+                own, chosen = sampler.take(chosen), np.arange(len(part))
+                offsets, centres = laplace_effects(own.modes, values, variant[part])
+                given = np.repeat(centres, count[part], axis=0)
+            draws = own.draw(
+                values, chosen, keys[entries[part]], size[part], count[part], variant=variant[part], given=given
+            )
+            logliks[part] = np.where(
+                draws.lost > LOST_LIMIT, np.nan, log_means(draws.log_weights, count[part]) + offsets
+            )
+        return logliks.reshape(len(values), len(tasks))
