@@ -24,7 +24,7 @@ from pkfilter.kernels.layout import (
     RATE,
     TIME,
 )
-from pkfilter.kernels.native import kernel
+from pkfilter.kernels.native import kernel, part
 
 INF = math.inf
 NAN = math.nan
@@ -129,7 +129,7 @@ def schedule(m: Machine, op: Any, time: float, cycles: float, scale: float) -> N
             lanes[row + 1, lane], lanes[row + 2, lane] = repeats, (1 - 2 * end) * size * scale
 
 
-@kernel
+@part
 def give(m: Machine, op: Any) -> None:
     if op.rate == 0 and op.duration == 0 and not m.programs[FIRST_DOSING + op.target]:
         for lane in range(m.at.count):
@@ -173,7 +173,7 @@ def _newton_step(lanes: Any, n: int, base: int, lane: int, damping: float) -> bo
     return done
 
 
-@kernel
+@part
 def _find_cycle(m: Machine, op: Any, scale: float, base: int) -> None:
     """Replaces the states by the point that one dosing interval, with no noise, maps to itself."""
     lanes, at, count, n = m.lanes, m.at, m.at.count, m.at.n_moments

@@ -35,7 +35,7 @@ from pkfilter.filters.records import (
 )
 from pkfilter.filters.walker import walk
 from pkfilter.kernels.layout import IS_GUIDED, LOG_ODDS, LOG_RATIO, LOG_WEIGHT, LOST, TOLERANCE, TWIST
-from pkfilter.kernels.native import exp, kernel
+from pkfilter.kernels.native import exp, kernel, part
 from pkfilter.kernels.random import derive
 
 INF = math.inf
@@ -67,7 +67,7 @@ def _spread(m: Machine, job: Any, tape: Tape, anchors: Anchors, fraction: float)
         at.objective -= 0.5 * value * value
 
 
-@kernel
+@part
 def find_mode(
     m: Machine, job: Any, course: Course, tape: Tape, anchors: Anchors, out: Output, ancestors: Any
 ) -> tuple[float, float]:
@@ -116,10 +116,10 @@ def find_mode(
             for j in range(d):
                 anchors.frames[job.anchor, i, j] = tape.square[FRAME, i, j]
             anchors.frames[job.anchor, i, anchors.frames.shape[2] - 1] = tape.square[FRAME, i, d]
-    return (best + (0.0 if stuck else min(gain, 1.0)) - determinant if at.guided else -INF), gain
+    return (best + min(gain, 1.0) - determinant if at.guided else -INF), gain
 
 
-@kernel
+@part
 def sample(
     m: Machine, job: Any, course: Course, tape: Tape, proposals: Proposals, out: Output, ancestors: Any
 ) -> float:
@@ -172,7 +172,7 @@ def sample(
     return lost / max(job.stop - job.start, 1)
 
 
-@kernel
+@part
 def run_job(
     m: Machine,
     index: int,

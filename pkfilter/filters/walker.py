@@ -30,10 +30,10 @@ from pkfilter.kernels.layout import (
     UPPER,
     VALUE,
 )
-from pkfilter.kernels.native import kernel
+from pkfilter.kernels.native import kernel, part
 
 
-@kernel
+@part
 def choose_noise(m: Machine, job: Any, sobol: Any, tape: Tape, lineages: Any, ancestors: Any) -> None:
     """Fills the noise rows for the next kick, resampling first if an observation has come since the last."""
     at = m.at

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from pkfilter.kernels import maths
 from pkfilter.kernels.lowering import DOUBLE, INTEGER, SIGNATURE, Emitter, expand
@@ -17,8 +17,13 @@ OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"
 
 
 def kernel(function: Function) -> Function:
-    """A Numba function that other kernels call. It allocates nothing, so the same code compiles for CUDA."""
-    return cast(Function, numba.njit(**OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
+    """Makes a Python function callable from Numba code. It allocates nothing, so that it compiles for CUDA too."""
+    return cast(Function, register_jitable(**OPTIONS)(function))
+
+
+def part(function: Function) -> Function:
+    """A kernel that is compiled within its one caller, since each level of calls compiles all below it again."""
+    return cast(Function, numba.njit(**OPTIONS, inline="always")(function))
 
 
 def scalar_function(formula: Callable[[Expr], Expr], define: Any = intrinsic) -> Any:

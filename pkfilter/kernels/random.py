@@ -47,7 +47,7 @@ def derive(key: Any, position: Any) -> Any:
 
 def derive_all(keys: NDArray[np.uint64], positions: Any) -> NDArray[np.uint64]:
     """`derive`, on NumPy arrays."""
-    return derive.py_func(keys, np.atleast_1d(np.asarray(positions, np.uint64)))  # type: ignore[attr-defined]
+    return derive(keys, np.atleast_1d(np.asarray(positions, np.uint64)))
 
 
 def uniforms(keys: NDArray[np.uint64]) -> NDArray[np.float64]:
@@ -98,7 +98,7 @@ def sobol_points() -> NDArray[np.uint32]:
 
         points = qmc.Sobol(SOBOL_DIMENSIONS, scramble=False).random(SOBOL_POINTS).T * 2.0**32
         buffer = io.BytesIO()
-        np.save(buffer, np.ascontiguousarray(_reverse.py_func(points.astype(np.uint32))))  # type: ignore[attr-defined]
+        np.save(buffer, np.ascontiguousarray(_reverse(points.astype(np.uint32))))
         return buffer.getvalue()
 
     return np.load(io.BytesIO(cached("sobol", make)))

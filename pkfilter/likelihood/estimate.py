@@ -17,10 +17,10 @@ from pkfilter.likelihood.steps import choose_steps
 from pkfilter.likelihood.tuning import Tuned, improve, tune
 from pkfilter.progress import Progress
 
-_BIAS_SHARE = 0.5  # of the Monte Carlo error, for the time steps
+_BIAS_SHARE = 0.8  # of the Monte Carlo error, for the time steps before their error is taken out
 _AIM = 0.8  # of the variance allowed
 _ROUNDS = 12
-_MOST_WORK = 4e10  # lane-steps in one round, times the square of (default error / error asked for): minutes
+_MOST_WORK = 4e10  # lane-steps, some minutes' worth, for 25 subjects at the default error; in proportion beyond
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,77 +74,71 @@ class Estimate:
 
 def estimate(problem: Problem, values: Floats, purpose: Any, start: Modes | None = None) -> Estimate:
     """The likelihood of every task, from draws that nothing else has used."""
-    bias = _BIAS_SHARE * problem.target
-    modes, others = choose_steps(problem, values, bias, start)
-    tuned = tune(modes, others, values, purpose)
-    if problem.options.dt is None and problem.compiled.layout.has_steps:
-        tuned = check_steps(tuned, values, purpose, problem.target)
-    return meet_target(tuned, values, problem.tasks, purpose, problem.target)
+    modes, others = choose_steps(problem, values, _BIAS_SHARE * problem.target, start)
+    return meet_target(tune(modes, others, values, purpose), values, purpose)
 
 
-def meet_target(tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, target: float) -> Estimate:
-    """Samples `tasks` until their sum has the standard error `target`. Other tasks get a log-likelihood of 0."""
+def meet_target(tuned: Tuned, values: Floats, purpose: Any) -> Estimate:
+    """Samples until the total has the standard error that the problem asks for.
+
+    Giving more draws to a task because its own weights look uneven would dilute its high values and keep its low ones.
+    So a small first round, which is dropped if it falls short, shares out the draws, and later rounds add to all alike.
+    """
     problem = tuned.sampler.modes.problem
-    options, n = problem.options, len(problem.tasks)
+    options, n, goal = problem.options, len(problem.tasks), problem.target**2
     offsets, centres = laplace_effects(tuned.sampler.modes, values) if options.effects == "laplace" else (0, None)
-    tally, chosen = Tally.empty(n), np.isin(problem.tasks, tasks)
-    tally.replicates[~chosen], tally.sums[~chosen] = 1, (1, 1, 0, 0, 1)
     exact = ((problem.d == 0) | (centres is not None)) & (not problem.has_particles)
     fixed = options.draws or (1 if options.particles and not options.mcse and not problem.d.any() else None)
-    if fixed and fixed < 8 and not problem.d.any():
-        tuned, fixed = _islands(tuned, fixed)
-    # Antithetic Sobol points have a fraction of the variance of independent ones.
-    variance = np.where(tuned.sampler.particles == 1, 0.3, 1.0) * np.maximum(tuned.variance, 0.01)
-    shares = problem.combine(values, np.nan_to_num(tuned.sampler.modes.laplace, neginf=-1e30))[1]
-    wanted = (
-        _allocate(tuned.sampler, variance * shares**2 * chosen, target, 0 * tally.draws)
-        if not fixed
-        else np.full(n, fixed)
-    )
-    wanted, retuned = np.where(exact, 1, np.maximum(wanted, 1)) * chosen, np.zeros(n, np.int64)
+    if fixed == 1 and not problem.d.any():
+        tuned, fixed = _islands(tuned)
+    wanted, retuned, allocated = np.where(exact, 1, fixed or 1), np.zeros(n, np.int64), False
     with Progress("likelihood", "draws") as progress:
+        tally = Tally.empty(n)
         for round_ in range(_ROUNDS):
-            _top_up(
-                tuned.sampler, tally, values, wanted, (purpose, "draws", round_), centres, exact, bool(fixed), progress
-            )
-            shares = problem.combine(values, tally.loglik + offsets)[1]
-            matters = np.isfinite(tally.shift) & ~exact & chosen
-            variance = tally.variance * shares**2 * matters
+            _top_up(tuned.sampler, tally, values, wanted, (purpose, round_), centres, exact, bool(fixed), progress)
+            shares = problem.combine(values, tally.loglik + offsets)[1] * (np.isfinite(tally.shift) & ~exact)
+            shortfall = (tally.variance * shares**2).sum() / goal
             # One weight that holds much of the total, in a heavy tail, says that the proposal missed something.
-            heavy = (tally.ess < 0.2 * tally.draws) & (tally.pareto_k > 0.7) | (tally.ess < 0.02 * tally.draws)
-            heavy &= matters & (retuned < 2) & (shares > 1e-3) & (not fixed)
-            if fixed or (variance.sum() <= target**2 and not heavy.any()):
+            heavy = (tally.ess < 0.1 * tally.draws) & (tally.pareto_k > 0.7) | (tally.ess < 0.02 * tally.draws)
+            heavy &= (retuned < 2) & (shares > 1e-3)
+            if fixed or round_ == _ROUNDS - 1 or (shortfall <= 1 and not heavy.any()):
                 break
-            per_draw = np.maximum(variance * tally.draws, 0.05 * (tally.draws / tally.ess - 1) * shares**2 * matters)
-            wanted = _allocate(tuned.sampler, per_draw, target, tally.draws)
             for again in range(2):
                 retune = np.flatnonzero(heavy & (retuned == again))
                 tuned = improve(tuned, values, retune, (purpose, round_), resample=again > 0)
-                tally.replicates[retune], wanted[retune] = 0, 1
             retuned += heavy
-            if (wanted <= tally.draws).all():
-                break
-    return Estimate(tuned, tally, (tally.loglik + offsets) * chosen)
+            if not allocated or heavy.any():
+                # Antithetic Sobol points have a fraction of the variance of independent ones.
+                guess = np.where(tuned.sampler.particles == 1, 0.25, 1.0) * tuned.variance
+                seen = np.where(heavy, 2 * guess, tally.variance * tally.draws)
+                planned = _allocate(tuned.sampler, (0.6 * seen + 0.4 * guess) * shares**2, _AIM * goal)
+                again_from_nothing = heavy if allocated else shares > 0
+                wanted = np.where(again_from_nothing, planned, tally.draws)
+                tally.replicates[again_from_nothing], allocated = 0, True
+            else:
+                wanted = _affordable(tuned.sampler, tally.draws * np.where(shares > 0, min(shortfall / _AIM, 3), 1))
+                if (wanted <= tally.draws).all():
+                    break
+    return Estimate(tuned, tally, tally.loglik + offsets - tuned.sampler.modes.step_errors)
 
 
-def _islands(tuned: Tuned, filters: int) -> tuple[Tuned, int]:
-    """A few large filters as more, smaller ones, whose spread gives the Monte Carlo error."""
+def _islands(tuned: Tuned) -> tuple[Tuned, int]:
+    """One large filter as several smaller ones, whose spread gives the Monte Carlo error."""
     particles = tuned.sampler.particles
-    parts = int(np.clip(particles.min() // 256, 2, 8)) if filters == 1 else 1
-    return replace(tuned, sampler=replace(tuned.sampler, particles=np.maximum(particles // parts, 1))), filters * parts
+    parts = int(np.clip(particles.min() // 256, 2, 8))
+    return replace(tuned, sampler=replace(tuned.sampler, particles=np.maximum(particles // parts, 1))), parts
 
 
-def _allocate(sampler: Sampler, per_draw: Floats, target: float, have: Indices) -> Indices:
-    """The draws that bring Σ per_draw / draws to the target at least cost, given those that tasks already have."""
+def _allocate(sampler: Sampler, per_draw: Floats, variance: float) -> Indices:
+    """The draws that make Σ per_draw / draws equal to `variance` at least cost."""
     cost = sampler.cost()
-    free, ideal = per_draw > 0, np.zeros(len(have))
-    for _ in range(4):
-        room = _AIM * target**2 - (per_draw / np.maximum(have, 1))[~free].sum()
-        ideal = np.sqrt(per_draw / cost) * np.sqrt(per_draw * cost)[free].sum() / max(room, 0.1 * target**2)
-        free = free & (ideal > have)
-    scale = max(1.0, len(have) / 25, (0.05 / target) ** 2)
-    ideal *= min(1.0, _MOST_WORK * scale / max((ideal * cost).sum(), 1))
-    return np.maximum(np.minimum(np.ceil(ideal), MAX_DRAWS), have).astype(np.int64)
+    return _affordable(sampler, np.sqrt(per_draw / cost) * np.sqrt(per_draw * cost).sum() / variance)
+
+
+def _affordable(sampler: Sampler, draws: Floats) -> Indices:
+    problem = sampler.modes.problem
+    budget = _MOST_WORK * max(1.0, len(draws) / 25) * max(1.0, (problem.default_target / problem.target) ** 2)
+    return np.clip(np.ceil(draws * min(1.0, budget / max(draws @ sampler.cost(), 1))), 1, MAX_DRAWS).astype(np.int64)
 
 
 def _top_up(
@@ -158,16 +152,15 @@ def _top_up(
     fixed: bool,
     progress: Progress,
 ) -> None:
-    """Adds replicates to `tally`. A task that needs many more starts afresh, since larger ones are more efficient."""
+    """Adds replicates to `tally` until each task has the draws wanted. One with none yet may take a new size."""
     problem = sampler.modes.problem
     single = sampler.particles == 1
     # Few subjects need more replicates each, for the error of the total to be well estimated.
     least = 8 if len(problem.informative) > 3 else 16
     size = np.clip(2 ** np.floor(np.log2(np.maximum(wanted / least, 1))), 32, 2 * SOBOL_POINTS).astype(np.int64)
     size = np.where(single, size, np.where((problem.d > 0) & (centres is None), SLOTS, 1))
-    fresh = (tally.replicates == 0) | (size > 2 * tally.size)
     tasks = np.flatnonzero(wanted > tally.draws)
-    renewed = tasks[fresh[tasks]]
+    renewed = tasks[tally.replicates[tasks] == 0]
     tally.size[renewed], tally.replicates[renewed], tally.sums[renewed] = size[renewed], 0, 0
     floor = np.where(exact, 1, 2 if fixed else np.where(tally.size == SLOTS, least // 2, least))
     more = np.maximum(-(-wanted // tally.size), floor) - tally.replicates
@@ -206,7 +199,3 @@ def _add(tally: Tally, tasks: Indices, replicates: Indices, log_weights: Floats)
         tally.pareto_k[tasks[alike]] = pareto_k(weights[first[alike, None] + np.arange(value)])
     tally.shift[tasks] = shift
     tally.replicates[tasks] += replicates
-
-
-def check_steps(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Tuned:
-    return tuned

@@ -13,7 +13,9 @@ from pkfilter.filters.records import SLOTS, Proposals
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import normalised
 
-FITTED = 4
+FITTED = 6
+_EM_POINTS = 256
+_SQUARED_SHARE = 0.3
 _WIDE_SLOTS = 2
 _EM_STEPS = 4
 
@@ -75,44 +77,67 @@ def _pooled(mixtures: Mixtures) -> tuple[Floats, Floats]:
     return centre, np.einsum("tc,tcij->tij", mixtures.shares, spread)
 
 
-def refit(old: Mixtures, points: Floats, log_weights: Floats, split: bool) -> Mixtures:
-    """Weighted EM on `points` [task, draw, effect]. With `split`, a lone component becomes three."""
+def explorers(start: Mixtures) -> Mixtures:
+    """`start` with much wider copies of its first component in its unused places."""
+    shares, means, covariances = (array.copy() for array in start)
+    shares *= 0.4
+    for place, scale in ((-1, 4.0), (-2, 2.0)):
+        shares[:, place], means[:, place], covariances[:, place] = 0.3, means[:, 0], scale**2 * covariances[:, 0]
+    return Mixtures(shares, means, covariances)
+
+
+def refit(points: Floats, log_weights: Floats, components: int, width: int) -> Mixtures:
+    """Mixtures for weighted `points` [task, draw, effect], by EM, padded to `width` effects.
+
+    A fit to the posterior alone leaves its far ridges bare, and their rare, huge weights then hide from the error
+    estimate. So part of the target follows the squared weights, which is where the variance comes from.
+    """
     n, _, d = points.shape
-    prior_draws = d + 2 + d * d / 4  # the weight of the old component, which steadies a fit to few draws
+    prior_draws = d + 2 + d * d / 4  # the weight of the Laplace covariance, which steadies a fit to few draws
     weights = _tempered(log_weights, 2 * prior_draws)
-    weights *= (weights.sum(axis=1) / (weights**2).sum(axis=1))[:, None]  # they now sum to their ESS
-    shares, means, covariances = (array.copy() for array in old)
-    covariances, means = covariances[:, :, :d, :d], means[:, :, :d]
-    if split and (lone := (shares[:, 1:].sum(axis=1) == 0) & (weights.sum(axis=1) > 8 * prior_draws)).any():
-        centre = np.einsum("tn,tni->ti", weights[lone], points[lone]) / weights[lone].sum(axis=1)[:, None]
-        offsets = points[lone] - centre[:, None]
-        spread = (
-            (offsets * weights[lone][..., None]).swapaxes(1, 2) @ offsets / weights[lone].sum(axis=1)[:, None, None]
-        )
-        sizes, axes = np.linalg.eigh(spread)
-        along = np.sqrt(sizes[:, -1:]) * axes[:, :, -1]
-        shares[lone, :3] = 0.5, 0.25, 0.25
-        means[lone, :3] = centre[:, None] + np.array([0, 1, -1])[:, None] * along[:, None]
-        covariances[lone, :3] = (spread - 0.4 * along[:, :, None] * along[:, None] + 0.01 * np.eye(d))[:, None]
-    used = int((shares > 0).any(axis=0).nonzero()[0].max()) + 1
-    share, mean, covariance = shares[:, :used], means[:, :used], covariances[:, :used]
-    anchor, columns = covariance.copy(), np.ascontiguousarray(points.swapaxes(1, 2))[:, None]
-    for _ in range(_EM_STEPS if used > 1 else 1):
-        roots = np.linalg.inv(np.linalg.cholesky(covariance))
-        with np.errstate(divide="ignore"):
-            constant = np.log(share) + np.log(np.einsum("tcii->tci", roots)).sum(axis=2)
-        density = constant[..., None] - 0.5 * ((roots @ (columns - mean[..., None])) ** 2).sum(axis=2)
-        held = np.exp(density - density.max(axis=1, keepdims=True))
-        held *= (weights / held.sum(axis=1))[:, None]
+    if components > 1:
+        weights += _SQUARED_SHARE * (weights**2 / (weights**2).mean(axis=1, keepdims=True) - weights)
+        points, weights = _thinned(points, weights)
+    columns = np.ascontiguousarray(points.swapaxes(1, 2))[:, None]
+    held = _clusters(points, weights, components)
+    for remaining in reversed(range(_EM_STEPS if components > 1 else 1)):
+        held = held * (weights / held.sum(axis=1))[:, None] + 1e-100
         mass = held.sum(axis=2)
-        mean[:] = (held @ points + mean) / (mass + 1)[..., None]
-        offsets = columns - mean[..., None]
-        scatter = (offsets * held[:, :, None]) @ offsets.swapaxes(2, 3)
-        covariance[:] = (1.15 * scatter + prior_draws * anchor) / (mass + prior_draws)[..., None, None]
-        share[:] = (mass + 2 * (share > 0)) / (mass + 2 * (share > 0)).sum(axis=1, keepdims=True)
-    new = laplace_mixtures(n, old.means.shape[2])
-    new.means[:, :, :d], new.covariances[:, :, :d, :d] = means, covariances
-    return new._replace(shares=shares)
+        shares, held = mass / mass.sum(axis=1, keepdims=True), held / mass[..., None]
+        means = held @ points
+        offsets = columns - means[..., None]
+        trust = (1 / (1 + prior_draws * (held**2).sum(axis=2)))[..., None, None]
+        covariances = 1.1 * (trust * (offsets * held[:, :, None]) @ offsets.swapaxes(2, 3) + (1 - trust) * np.eye(d))
+        if remaining:
+            roots = np.linalg.inv(np.linalg.cholesky(covariances))
+            constant = np.log(shares) + np.log(np.einsum("tcii->tci", roots)).sum(axis=2)
+            density = constant[..., None] - 0.5 * ((roots @ offsets) ** 2).sum(axis=2)
+            held = np.exp(density - density.max(axis=1, keepdims=True))
+    new = laplace_mixtures(n, width)
+    new.shares[:, :components], new.means[:, :components, :d] = shares, means
+    new.covariances[:, :components, :d, :d] = covariances
+    return new
+
+
+def _thinned(points: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """A weighted subset that stands for the whole: priority sampling, which keeps every heavy point."""
+    size = _EM_POINTS + 16 * points.shape[2]
+    if weights.shape[1] <= size:
+        return points, weights
+    priority = weights / (1 - np.random.default_rng(0).random(weights.shape[1]))
+    order, rows = np.argpartition(-priority, size, axis=1), np.arange(len(weights))[:, None]
+    return points[rows, order[:, :size]], np.maximum(weights[rows, order[:, :size]], priority[rows, order[:, size, None]])
+
+
+def _clusters(points: Floats, weights: Floats, components: int) -> Floats:
+    """[task, component, point]: 1 for the nearest of some centres, each chosen far from the earlier ones."""
+    centre = np.einsum("tn,tni->ti", weights, points) / weights.sum(axis=1)[:, None]
+    distances = [((points - centre[:, None]) ** 2).sum(axis=2)]
+    rows = np.arange(len(points))
+    for _ in range(components - 1):
+        farthest = (weights * np.min(distances, axis=0)).argmax(axis=1)
+        distances.append(((points - points[rows, farthest, None]) ** 2).sum(axis=2))
+    return 1.0 * (np.argmin(distances, axis=0)[:, None] == np.arange(components)[:, None])
 
 
 def _tempered(log_weights: Floats, least: float) -> Floats:

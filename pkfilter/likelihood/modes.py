@@ -31,6 +31,7 @@ class Modes:
     frames: Floats  # see Anchors
     laplace: Floats
     terms: Floats  # by row of `paths`, the kick's share of the log determinant
+    step_errors: Floats | float = 0.0  # by task, the Laplace value less its limit for short steps, where that is known
 
     @property
     def grid(self) -> Grid:

@@ -110,7 +110,11 @@ class Problem:
     @property
     def target(self) -> float:
         """The Monte Carlo standard error wanted for the total."""
-        return self.options.mcse or max(0.05, 0.01 * math.sqrt(self.table.n_subjects))
+        return self.options.mcse or self.default_target
+
+    @property
+    def default_target(self) -> float:
+        return max(0.05, 0.01 * math.sqrt(self.table.n_subjects))
 
     @cached_property
     def n_groups(self) -> int:

@@ -1,7 +1,8 @@
 """Chooses time steps whose bias stays below the Monte Carlo error.
 
 The Laplace value has no noise, so its change when the steps are halved measures their error, which falls as the square
-of the step. Each gap's share of the determinant shows where that error arises.
+of the step. Each gap's share of the determinant shows where that error arises. What is left on the final grid is known
+too, and is taken out of a reported likelihood.
 """
 
 from dataclasses import replace
@@ -18,6 +19,9 @@ _FIRST_TOLERANCE = 3e-4
 _TIGHTEST_TOLERANCE = 1e-9
 _DENSITY = 2.0
 _ROUNDS = 6
+_ITERATIONS = 200
+_MOST_GROWTH = 4
+_DRIFT_SHARE = 0.25
 
 
 def choose_steps(problem: Problem, values: Floats, bias: float, start: Modes | None = None) -> tuple[Modes, Modes]:
@@ -33,15 +37,40 @@ def choose_steps(problem: Problem, values: Floats, bias: float, start: Modes | N
 
 
 def refine(modes: Modes, values: Floats, bias: float) -> Modes:
-    """The modes on a grid with more steps, and a tighter tolerance, as far as `bias` needs them."""
+    """The modes on a grid with a tighter tolerance and more steps, as far as `bias` needs them."""
     problem, layout = modes.problem, modes.problem.compiled.layout
-    refines = problem.options.dt is None and bool(layout.has_steps)
-    for _ in range(_ROUNDS if refines or (layout.is_adaptive and not layout.is_euler) else 0):
-        grid, settled = _next_grid(modes, values, bias, refines)
-        if grid is not modes.grid:
-            modes = modes.on(grid).solve(values, 10 * PRECISION)
-        if settled:
+    shares = problem.combine(values, modes.laplace)[1]
+
+    def change(new: Floats, old: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(new - old, posinf=0, neginf=0)
+
+    def size(errors: Floats) -> float:
+        """Errors of one sign add up. Those of mixed signs need not cancel at other parameter values."""
+        return max(abs(shares @ errors), float(np.linalg.norm(shares * errors)))
+
+    while layout.is_adaptive and not layout.is_euler and modes.grid.tolerance > _TIGHTEST_TOLERANCE:
+        tighter = modes.on(replace(modes.grid, tolerance=modes.grid.tolerance / 10)).solve(values, np.inf)
+        if size(change(tighter.laplace, modes.laplace)) < _DRIFT_SHARE * bias:
             break
+        modes = tighter
+    if problem.options.dt is not None or not layout.has_steps:
+        return modes
+    allowed = bias / np.sqrt(len(problem.informative))
+    # The determinant changes in proportion to the distance from the mode, which is the root of the gain that is left.
+    precision = min(allowed**2 / 50, PRECISION)
+    modes = modes.solve(values, precision, _ITERATIONS)
+    for _ in range(_ROUNDS):
+        finer = modes.on(modes.grid.with_steps(2 * modes.grid.steps)).solve(values, precision, _ITERATIONS)
+        errors = change(modes.laplace, finer.laplace) * 4 / 3
+        limit, grid = modes.laplace - errors, _next_grid(modes, finer, errors, shares, allowed)
+        modes = modes.on(grid).solve(values, precision, _ITERATIONS)
+        left = change(modes.laplace, limit)
+        # The limit is itself known to about a tenth of the error that it was extrapolated from.
+        if size(left) < bias and size(errors) < 10 * bias:
+            return replace(modes, step_errors=left)
+        if size(errors) < 10 * bias:
+            allowed *= np.clip(0.8 * bias / size(left), 0.25, 1)
     return modes
 
 
@@ -59,43 +88,23 @@ def _first_modes(problem: Problem, values: Floats, start: Modes | None) -> Modes
     return (modes if start is None else replace(modes, effects=start.effects)).solve(values, PRECISION)
 
 
-def _next_grid(modes: Modes, values: Floats, bias: float, refines: bool) -> tuple[Grid, bool]:
-    """A better grid, and whether it is close enough to this one for its predicted error to be trusted."""
+def _next_grid(modes: Modes, finer: Modes, errors: Floats, shares: Floats, allowed: float) -> Grid:
+    """The grid with the fewest steps on which each task's error is predicted to be `allowed`."""
     problem, grid = modes.problem, modes.grid
-    weights = problem.combine(values, modes.laplace)[1]
-    allowed = bias / np.sqrt(len(problem.informative))
-
-    def change(other: Modes) -> Floats:
-        with np.errstate(invalid="ignore"):
-            return np.nan_to_num(weights * (other.laplace - modes.laplace), posinf=0, neginf=0)
-
-    if problem.compiled.layout.is_adaptive and grid.tolerance > _TIGHTEST_TOLERANCE:
-        drift = change(modes.on(replace(grid, tolerance=grid.tolerance / 30)).solve(values, 1.0, 1))
-        if max(abs(drift.sum()), np.sqrt((drift**2).sum())) > (0.3 if refines else 0.1) * bias:
-            return replace(grid, tolerance=grid.tolerance / 10), False
-    if not refines:
-        return grid, True
-    finer = modes.on(grid.with_steps(2 * grid.steps)).solve(values, PRECISION, 2)
-    total = change(finer) * 4 / 3
     operations, task = modes.operations, np.repeat(problem.tasks, np.diff(grid.timeline.offsets)[problem.subject])
-    steps = grid.steps[operations]
+    steps, is_gap = grid.steps[operations], grid.is_gap[operations]
     gap = np.repeat(np.arange(len(operations)), steps)
     coarse = np.bincount(gap, modes.terms, len(steps))
-    fine = np.bincount(np.repeat(gap, 2 - ~grid.is_gap[operations][gap]), finer.terms, len(steps))
+    fine = np.bincount(np.repeat(gap, 1 + is_gap[gap]), finer.terms, len(steps))
     pushed = np.bincount(gap, 0.5 * (modes.paths**2).sum(axis=1), len(steps))
     # An error in a gap's variance changes its determinant, and in proportion the cost of the noise that it holds.
     with np.errstate(all="ignore"):
         local = np.abs(fine - coarse) * 4 / 3 * (1 + np.minimum(pushed / np.maximum(fine, coarse), 10))
-    local = np.nan_to_num(local, posinf=0) * weights[task] * grid.is_gap[operations] + 1e-12
-    size = np.sqrt(np.bincount(task, local**2))
-    local *= np.maximum(np.abs(total) / size, 0.5)[task]
-    size = np.sqrt(np.bincount(task, local**2))
-    # Errors of one sign add up over subjects, and then each must be smaller.
-    systematic = abs((total * np.minimum(allowed / size, 1)).sum())
-    allowed *= min(1.0, bias / max(systematic, 1e-300))
-    # The fewest steps for which Σ (local / factor²)² is allowed² have factor ∝ (local² / steps)^(1/5).
+    local = np.nan_to_num(local, posinf=0) * is_gap + 1e-12
+    local *= (np.maximum(np.abs(errors) / np.sqrt(np.bincount(task, local**2)), 0.5) * (shares + 1e-12))[task]
+    # Σ (local / factor²)² = allowed² takes the fewest steps with factor ∝ (local² / steps)^(1/5).
     shape = (local**2 / np.maximum(steps, 1)) ** 0.2
     factor = shape * ((np.bincount(task, local**2 / shape**4) / allowed**2) ** 0.25)[task]
     wanted = np.zeros(len(grid.steps))
-    np.maximum.at(wanted, operations, np.clip(factor, 1, 8) * steps)
-    return grid.with_steps(wanted - 0.2), bool(factor.max() < 6)
+    np.maximum.at(wanted, operations, np.clip(factor, 1, _MOST_GROWTH) * steps)
+    return grid.with_steps(wanted - 0.2)

@@ -74,7 +74,7 @@ class Surface:
     def of(cls, tuned: Tuned, purpose: Any, effort: float = 1) -> "Surface":
         problem, single = tuned.sampler.modes.problem, tuned.sampler.particles == 1
         options = problem.options
-        effort *= np.clip((max(0.05, 0.01 * np.sqrt(problem.table.n_subjects)) / problem.target) ** 2, 0.25, 64)
+        effort *= np.clip((problem.default_target / problem.target) ** 2, 0.25, 64)
         wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.variance, 128, 4096), 0)
         wanted = np.where(single, wanted, _FILTERS_PER_VARIANCE * np.clip(tuned.variance, 0.5, 4)) * effort
         wanted = np.full(len(wanted), options.draws) if options.draws else wanted

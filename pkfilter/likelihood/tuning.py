@@ -13,18 +13,20 @@ import numpy as np
 from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.records import SLOTS, Proposals
-from pkfilter.likelihood.mixtures import Mixtures, as_proposals, laplace_mixtures, mode_mixtures, refit
+from pkfilter.likelihood.mixtures import Mixtures, FITTED, as_proposals, explorers, laplace_mixtures, mode_mixtures, refit
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import Sampler, batches, normalised
 
 _PILOT = 128
 _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
+_SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _GUIDE_FAILS = 1.5  # the variance of the log weights, at fixed effects, above which paths are resampled
 _FILTER_VARIANCE = 0.3  # wanted for the log-likelihood of one draw's filter
 _CONTESTANTS = {"auto": (1.0, 0.3, 0.0), "guided": (1.0, 0.3), "bootstrap": (0.0,)}
 _CONTEST_RUNS = 12
 _LEAST_PARTICLES, _MOST_PARTICLES = 64, 2**16
-_ADAPTATIONS = 5
+_ADAPTATIONS = 6
+_MOST_EFFECTS_FOR_A_MIXTURE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,8 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, uneven: floa
         # A guide that misses rare, heavy paths shows no large weights, but it does show many small ones.
         with np.errstate(invalid="ignore"):
             spread[tasks] = np.nan_to_num(log_weights[:, : _PILOT * 3 // 8].var(axis=1), nan=np.inf)
+    if not problem.has_particles and (tuned.variance > _UNEVEN).mean() > 0.05:
+        uneven = min(uneven, _SUSPECT)
     poor = (tuned.variance > uneven) | (spread > _GUIDE_FAILS) | ~np.isfinite(modes.laplace)
     poor[others.tasks] = True
     return improve(tuned, values, np.flatnonzero(poor), purpose)
@@ -76,7 +80,7 @@ def improve(tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, resample
         tuned.variance[failing] = _FILTER_VARIANCE
     if problem.options.effects == "importance":
         tasks = tasks[problem.d[tasks] > 0]
-        counts = np.where(sampler.particles[tasks] > 1, 96, 512) * (1 + problem.d[tasks] // 6)
+        counts = np.where(sampler.particles[tasks] > 1, 96, 1024) * (1 + problem.d[tasks] // 6)
         for batch in batches(counts * problem.d[tasks], counts, problem.d[tasks], most=2**19):
             chosen = tasks[batch]
             start = mode_mixtures(sampler.modes, tuned.others, chosen)
@@ -134,33 +138,32 @@ def _hold_contest(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any
 def _adapt(
     sampler: Sampler, values: Floats, tasks: Indices, mixtures: Mixtures, count: int, purpose: Any
 ) -> tuple[Sampler, Floats]:
-    """Rounds of drawing and refitting, for tasks with equally many effects. Each keeps its best proposal."""
+    """Rounds of drawing and refitting, for tasks with equally many effects, and the variance in each one's last."""
     modes, d = sampler.modes, int(sampler.modes.problem.d[tasks[0]])
     single = sampler.particles[tasks[0]] == 1
-    best, lowest = as_proposals(mixtures, np.full(len(tasks), d)), np.full(len(tasks), np.inf)
-    active, trial = np.arange(len(tasks)), best
+    several = single and d <= _MOST_EFFECTS_FOR_A_MIXTURE
+    fitted = as_proposals(explorers(mixtures) if several else mixtures, np.full(len(tasks), d))
+    variance, active = np.zeros(len(tasks)), np.arange(len(tasks))
     for round_ in range(_ADAPTATIONS):
         chosen = tasks[active]
-        trying = replace(sampler, proposals=trial).changed(chosen, proposal=np.arange(len(chosen)))
+        trying = replace(sampler, proposals=fitted).changed(chosen, proposal=active)
         keys = modes.problem.keys(purpose, "adapt", round_)[chosen]
         draws = trying.draw(values, chosen, keys, 512 if single else SLOTS, count, keep=("effects",))
         log_weights = draws.log_weights.reshape(len(chosen), count)
-        variance = np.where(np.isfinite(log_weights.max(axis=1)), normalised(log_weights)[1].var(axis=1), count)
-        # A later proposal has seen more of the posterior, so it wins unless it is clearly worse.
-        better = variance < 1.5 * lowest[active]
-        for kept, new in zip(best, trial, strict=True):
-            kept[active[better]] = new[better]
-        lowest[active[better]] = variance[better]
-        go_on = (variance > (0.5 if single else 1.2)) & (variance < count) | (round_ == 0 and single)
-        if round_ == _ADAPTATIONS - 1 or not go_on.any():
+        before, variance[active] = variance[active], normalised(log_weights)[1].var(axis=1)
+        offsets = draws.effects.reshape(len(chosen), count, -1) - modes.frames[chosen, None, :, -1]
+        points = (offsets @ modes.frames[chosen, :, :-1].swapaxes(1, 2))[:, :, :d]
+        alive = np.isfinite(log_weights.max(axis=1))
+        # A filter's own noise makes few draws too little to improve on a proposal that is already good.
+        alive &= several | (variance[active] > 1.2)
+        if alive.any():
+            new = refit(points[alive], log_weights[alive], FITTED if several else 1, offsets.shape[2])
+            for kept, array in zip(fitted, as_proposals(new, np.full(alive.sum(), d)), strict=True):
+                kept[active[alive]] = array
+        changing = (variance[active] > 0.8) & (np.abs(variance[active] - before) > 0.2 * before)
+        active = active[alive & (changing | (several and round_ < 2))]
+        if not len(active):
             break
-        offsets = draws.effects.reshape(len(chosen), count, -1)[go_on] - modes.frames[chosen[go_on], None, :, -1]
-        points = (offsets @ modes.frames[chosen[go_on], :, :-1].swapaxes(1, 2))[:, :, :d]
-        mixtures, active = (
-            refit(mixtures.take(np.flatnonzero(go_on)), points, log_weights[go_on], single),
-            active[go_on],
-        )
-        trial = as_proposals(mixtures, np.full(len(active), d))
-    proposals = Proposals(*(np.concatenate(pair) for pair in zip(sampler.proposals, best, strict=True)))
+    proposals = Proposals(*(np.concatenate(pair) for pair in zip(sampler.proposals, fitted, strict=True)))
     rows = len(sampler.proposals.slots) + np.arange(len(tasks))
-    return replace(sampler, proposals=proposals).changed(tasks, proposal=rows), lowest
+    return replace(sampler, proposals=proposals).changed(tasks, proposal=rows), variance
