@@ -16,10 +16,13 @@ _MODULES = {
     "filters.simulation": "predict simulate",
     "inference.fitting": "fit",
     "inference.result": "Fit",
+    "inference.saving": "load",
+    "files": "FileError",
     "inference.callable": "Likelihood",
     "data.table": "EventTable",
     "data.design": "Design Dose",
     "library.compartments": "compartment_model",
+    "studies.expected": "Information information",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -3,14 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pkfilter.data.table import EventTable
+from pkfilter.files import PathLike
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.individuals import individual_table
-from pkfilter.inference.summary import summarise
+from pkfilter.inference.summary import notes, summarise
 from pkfilter.likelihood.loglik import LogLikelihood
 from pkfilter.likelihood.problem import Options, Problem
 from pkfilter.likelihood.steps import choose_steps
@@ -37,6 +41,9 @@ class Fit:
     n_parameters: int  # the number that were free
     evaluations: int
     failure: str | None  # why the search did not converge, if it did not
+    se_method: str = "observed"  # "observed", "sandwich" or "bootstrap": where `cov` comes from
+    bootstrap: pd.DataFrame | None = None  # a row per resample: the estimates, and whether it converged
+    starts: pd.DataFrame | None = None  # a row per start of a search from several
 
     @property
     def converged(self) -> bool:
@@ -89,6 +96,35 @@ class Fit:
         return summarise(self)
 
     __repr__ = summary
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """By parameter: the estimate, its standard error, that error relative to it, and why there is none."""
+        estimates, errors = self.params, self.se
+        reasons = {name: "not identified" for name in errors.index[~np.isfinite(errors)]}
+        reasons |= dict.fromkeys(self.on_bound, "on its bound")
+        reasons |= {p.name: "fixed" for p in self.spec.parameters if p.fixed}
+        note = [reasons.get(name, "") for name in estimates.index]
+        columns = {"estimate": estimates, "se": errors, "rse": errors / estimates.abs(), "note": note}
+        return pd.DataFrame(columns).rename_axis("parameter")
+
+    def _repr_html_(self) -> str:
+        head = "<br>".join(map(escape, self.summary().split("\n\n")[0].splitlines()))
+        formats = {"estimate": "{:.4g}".format, "se": "{:.3g}".format, "rse": "{:.0%}".format}
+        shown = self.table.rename_axis(None).to_html(formatters=formats, na_rep="", border=0)
+        return f"<p>{head}</p>{shown}" + "".join(f"<p>{escape(note)}</p>" for note in notes(self))
+
+    def save(self, path: PathLike) -> Path:
+        """Writes the model, data, settings, seed and results to one file, which `pk.load` opens."""
+        from pkfilter.inference.saving import save
+
+        return save(self, path)
+
+    def report(self, path: PathLike, **options: Any) -> Path:
+        """Writes one self-contained HTML page. The options are those of `pk.write_report`."""
+        from pkfilter.report.page import write_report
+
+        return write_report(self, path, **options)
 
     def __getstate__(self) -> dict[str, object]:
         """Compiled code stays behind when a fit goes to another process."""
