@@ -18,11 +18,17 @@ _MODULES = {
     "inference.result": "Fit",
     "inference.saving": "load",
     "files": "FileError",
+    "report.page": "write_report",
+    "interop.bridge": "to_particles",
+    "inference.profiles": "profile",
     "inference.callable": "Likelihood",
     "data.table": "EventTable",
     "data.design": "Design Dose",
     "library.compartments": "compartment_model",
     "studies.expected": "Information information",
+    "studies.optimal": "OptimalDesign optimize_design",
+    "studies.performance": "Study",
+    "studies.refitting": "study",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -1,0 +1,119 @@
+"""The likelihood about a fit, as a profile explores it: optima under a constraint, and checks with fresh draws."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pkfilter.filters.grid import Floats
+from pkfilter.inference.differences import Case, differences
+from pkfilter.inference.objective import Effort, Objective
+from pkfilter.inference.optimiser import Position, begin_round
+from pkfilter.inference.quadratic import Course, Quadratic
+from pkfilter.inference.result import Fit
+from pkfilter.likelihood.modes import search_widely
+from pkfilter.likelihood.steps import PRECISION, refine
+from pkfilter.likelihood.surface import Point, Surface
+from pkfilter.likelihood.tuning import tune
+
+_SETTLED = 0.01  # the gain that a step may still promise
+_STEPS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Terrain:
+    """One surface of common random numbers. On it, the maximum has the log-likelihood `top`."""
+
+    objective: Objective
+    top: float
+    anchor: Floats  # where the surface was planned
+    summit: Case
+    gained: float = 0.0  # from the estimates to that maximum
+
+    @classmethod
+    def around(cls, fit: Fit) -> tuple["Terrain", Quadratic]:
+        """The terrain, and the model at the optimum next to the estimates."""
+        position = begin_round(fit.problem, fit.values, None, Effort())
+        objective, x, point = position.objective, position.x, position.point
+        terrain = cls(objective, point.total, x, Case(objective.surface.tuned, point.values))
+        start = Quadratic(objective.coordinates, x, point, position.scores.sum(axis=0), _curvature(fit, position))
+        model, height = terrain.settle(start) or (start, point.total)
+        return replace(terrain, top=height, gained=height - point.total), model
+
+    @property
+    def noise(self) -> float:
+        return self.objective.surface.noise
+
+    def radius(self, x: Floats, size: float) -> Floats:
+        """`size` along a log scale, and as much in proportion along a linear one."""
+        coordinates = self.objective.coordinates
+        return size * np.where(np.isinf(coordinates.low), np.maximum(np.abs(x), 1), 1)
+
+    def distance(self, x: Floats, other: Floats) -> float:
+        """The longest move along an axis, on a log scale."""
+        linear = np.isinf(self.objective.coordinates.low)
+        return float(np.abs(np.where(linear, np.arcsinh(x) - np.arcsinh(other), x - other)).max())
+
+    def point(self, x: Floats, near: Quadratic) -> Point:
+        values = self.objective.coordinates.values(x)
+        point = self.objective.surface.at(values, near.point.modes)
+        self.objective.effort.add(1)
+        if not self.objective.coordinates.is_valid(values):
+            point.subjects[:] = -np.inf
+        return point
+
+    def model(self, x: Floats, point: Point, near: Quadratic) -> Quadratic:
+        gradient = self.objective.scores(x, point).sum(axis=0)
+        return near.moved(x, point, gradient, 0.25 if self.noise else 1e-4)
+
+    def settle(self, model: Quadratic, course: Course | None = None) -> tuple[Quadratic, float] | None:
+        """Re-optimises without losing progress on `course`. Gives the last model and the maximum, or None on failure."""
+        least = float(course.progress(model.x)) if course else 0.0
+        size, allowed = 1.0, _SETTLED + 0.02 * len(model.x) * bool(self.noise)
+        for _ in range(_STEPS):
+            x = model.best(self.radius(model.x, size), course, least)
+            if x is None:
+                return None
+            if (promised := model.gain(x)) < allowed:
+                return model, model.point.total + max(promised, 0) * (not self.noise)
+            point, length = self.point(x, model), self.distance(x, model.x)
+            if point.total - model.point.total > 0.05 * promised - 3 * self.noise:
+                model, size = self.model(x, point, model), min(2 * size, 2.0)
+            else:
+                size = length / 4
+        return None
+
+    def check(self, model: Quadratic, purpose: Any, mcse: float) -> tuple["Terrain", Quadratic, float, float]:
+        """Plans a surface at the model's point, and measures the drop from the maximum with independent draws.
+
+        Gives that terrain, the model on it, the drop and its Monte Carlo error. Both ends of the drop take the same
+        time steps, fine enough for either, so that the steps' error cancels too.
+        """
+        values, (tuned, best) = model.point.values, self.summit
+        problem = self.objective.surface.problem
+        modes, others = search_widely(model.point.modes, values)
+        modes = refine(modes, values, problem.target)
+        if modes.grid is not tuned.sampler.modes.grid:
+            regridded = tuned.sampler.modes.on(modes.grid).solve(best, PRECISION)
+            tuned = replace(tuned, sampler=replace(tuned.sampler, modes=regridded))
+        here = Case(tune(modes, others, values, purpose), values)
+        found = differences([Case(tuned, best), here], purpose, mcse)
+        drop, surface = float(found.logliks[0] - found.logliks[1]), Surface.of(here.tuned, "fit")
+        objective, point = Objective(surface, model.coordinates, self.objective.effort), surface.at(values)
+        terrain = Terrain(objective, point.total + drop, model.x, Case(tuned, best))
+        return terrain, replace(model, point=point), drop, float(found.errors[0, 1])
+
+
+def _curvature(fit: Fit, position: Position) -> Floats:
+    """The information that the fit has already measured, and the scores' stand-in where it has none."""
+    coordinates, curvature = position.objective.coordinates, position.metric
+    known = [name for name in coordinates.names if np.isfinite(fit.se[name])]
+    if fit.confounded or fit.se_method != "observed" or not known:
+        return curvature
+    axes = np.isin(coordinates.names, known)
+    jacobian = coordinates.jacobian(position.x)[[fit.spec.names.index(name) for name in known]][:, axes]
+    units = np.outer(fit.se[known], fit.se[known])
+    measured = jacobian.T @ (np.linalg.pinv(fit.cov.loc[known, known].to_numpy() / units) / units) @ jacobian
+    curvature = np.diag(np.diag(curvature))
+    curvature[np.ix_(axes, axes)] = measured + 1e-3 * np.eye(len(known))
+    return curvature
