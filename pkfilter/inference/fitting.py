@@ -1,19 +1,21 @@
 """`fit`: maximum likelihood."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from pkfilter.data.reader import read_data
+from pkfilter.errors import OptionError
+from pkfilter.files import PathLike
+from pkfilter.inference.arguments import one_of
+from pkfilter.inference.checkpoint import Checkpoint
+from pkfilter.inference.multistart import best_of_starts
 from pkfilter.inference.objective import Effort
-from pkfilter.inference.optimiser import Optimum, maximise
+from pkfilter.inference.optimiser import maximise
+from pkfilter.inference.refitting import as_fit
 from pkfilter.inference.result import Fit
-from pkfilter.inference.uncertainty import groups, invert
-from pkfilter.likelihood.loglik import compute
+from pkfilter.inference.standard_errors import METHODS, standard_errors
 from pkfilter.likelihood.problem import Options, Problem
 from pkfilter.model.spec import as_spec
 from pkfilter.model.values import resolve, with_values
@@ -26,47 +28,31 @@ def fit(
     params: Mapping[str, float] | None = None,
     *,
     fixed: Mapping[str, float] | None = None,
+    se: str = "observed",
+    starts: int | Sequence[Mapping[str, float]] = 1,
+    checkpoint: PathLike | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
     **options: Any,
 ) -> Fit:
     """The maximum-likelihood estimates, searched from the model's values with `params` in place of some.
 
-    `fixed` maps names to the values to hold them at. The other options, and `seed`, are those of `pk.loglik`.
+    `fixed` maps names to the values to hold them at. `se` is "observed", "sandwich" or "bootstrap". `starts` is a
+    number of searches from scattered values, or a list of further starts; these and a bootstrap run on `workers`
+    processes or on `executor`. With a `checkpoint` file, an interrupted search goes on where it was. The other options,
+    and `seed`, are those of `pk.loglik`.
     """
+    one_of(se, "se", METHODS)
     problem = Problem(with_values(as_spec(model), params, fixed), read_data(data), Options.of(options))
-    with Progress("fit", "evaluations") as progress:
-        result = as_fit(maximise(problem, resolve(problem.spec), Effort(progress)))
+    if starts != 1:
+        if checkpoint is not None:
+            raise OptionError("A checkpoint follows one search. Leave out either checkpoint= or starts=.")
+        result = best_of_starts(problem, starts, executor, workers)
+    else:
+        saved = None if checkpoint is None else Checkpoint(checkpoint, problem)
+        start = resolve(problem.spec) if saved is None else saved.values
+        with Progress("fit", "evaluations") as progress:
+            result = as_fit(maximise(problem, start, Effort(progress), saved))
     if not result.converged:
         warnings.warn(f"The fit did not converge: {result.failure}.", stacklevel=2)
-    return result
-
-
-def as_fit(optimum: Optimum) -> Fit:
-    """Adds standard errors, and a log-likelihood from draws that the search has not seen."""
-    position = optimum.position
-    objective, values = position.objective, position.point.values
-    problem, coordinates = objective.surface.problem, objective.coordinates
-    spec = problem.spec
-    estimated = [i for i, parameter in enumerate(spec.parameters) if not parameter.fixed]
-    names = [spec.names[i] for i in estimated]
-    jacobian = coordinates.jacobian(position.x)[estimated][:, ~position.on_bound]
-    inverse = invert(optimum.information)
-    affected = inverse.affects(jacobian)
-    on_bound = [name for name, there in zip(coordinates.names, position.on_bound, strict=True) if there]
-    on_bound = [name for name, row in zip(names, jacobian, strict=True) if name in on_bound or not row.any()]
-    covariance = jacobian @ inverse.covariance @ jacobian.T
-    blind, bound = affected.any(axis=1), np.isin(names, on_bound)
-    covariance[blind | bound] = covariance[:, blind | bound] = np.nan
-    covariance[blind, blind] = np.inf
-    parameters = tuple(replace(p, value=float(value)) for p, value in zip(spec.parameters, values, strict=True))
-    return Fit(
-        spec=replace(spec, parameters=parameters),
-        data=problem.table,
-        options=problem.options,
-        loglik=compute(problem, values, "fresh", position.point.modes)[0],
-        cov=pd.DataFrame(covariance, names, names),
-        on_bound=tuple(on_bound),
-        confounded=groups(names, affected),
-        n_parameters=len(position.x),
-        evaluations=objective.effort.evaluations,
-        failure=optimum.failure,
-    )
+    return standard_errors(result, se, workers=workers, executor=executor)

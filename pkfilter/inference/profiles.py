@@ -15,17 +15,16 @@ from scipy.stats import chi2
 from pkfilter.errors import OptionError
 from pkfilter.inference.arguments import between, reseeded
 from pkfilter.inference.coordinates import Coordinates
-from pkfilter.inference.fitting import as_fit
 from pkfilter.inference.objective import Effort
 from pkfilter.inference.optimiser import maximise
 from pkfilter.inference.profile_results import Contour, Profile, Profiles, Sides
 from pkfilter.inference.quadratic import Course, Function, Quadratic, slope
 from pkfilter.inference.quantities import Quantity, as_quantities, is_several
+from pkfilter.inference.refitting import as_fit, in_order
 from pkfilter.inference.result import Fit
 from pkfilter.inference.terrain import Terrain
-from pkfilter.inference.tracing import HIGHER, Trace, Walk
+from pkfilter.inference.tracing import Trace, Walk
 from pkfilter.model.spec import Spec
-from pkfilter.workers import run_all
 
 _STRIDES = 3
 _RAYS = 16
@@ -84,13 +83,11 @@ def _trace_all(
     tracer: Callable[[Route], Trace], routes: list[Route], executor: Executor | None, workers: int | None
 ) -> dict[int, Trace]:
     """By position, up to the first route that finds a higher point."""
-    traces, ready = {}, 0
-    for index, trace in run_all(tracer, routes, executor=executor, workers=workers, title="profile", unit="sides"):
+    traces = {}
+    for index, trace in enumerate(in_order(tracer, routes, executor, workers, "profile", "sides")):
         traces[index] = trace
-        while ready in traces:
-            if traces[ready].status == "higher":
-                return {i: traces[i] for i in range(ready + 1)}
-            ready += 1
+        if trace.status == "higher":
+            break
     return traces
 
 
@@ -103,15 +100,15 @@ class _Tracer:
     mcse: float
 
     @cached_property
-    def centre(self) -> tuple[Terrain, Quadratic]:
+    def centre(self) -> tuple[Terrain, Quadratic, bool]:
         return Terrain.around(replace(self.fit, options=replace(self.fit.options, threads=None)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "centre"}
 
     def __call__(self, route: Route) -> Trace:
-        (terrain, model), (quantities, heading) = self.centre, route
-        if terrain.gained > HIGHER + 3 * terrain.noise + 0.05 * len(model.x) * bool(terrain.noise):
+        (terrain, model, is_higher), (quantities, heading) = self.centre, route
+        if is_higher:
             return Trace("higher", np.tile(model.point.values, (3, 1)), [], 0)
         measures = [_measure(model.coordinates, quantity) for quantity in quantities]
         if len(measures) == 1:

@@ -51,7 +51,7 @@ class Quadratic:
         return float(self.gradient @ step - step @ self.curvature @ step / 2)
 
     def moved(self, x: Floats, point: Point, gradient: Floats, shortest: float) -> "Quadratic":
-        """The model about another point, by Powell's damped update. A step that gains under `shortest` teaches nothing."""
+        """The model about another point, by Powell's damped update. Steps under `shortest` teach nothing."""
         step, turn, curvature = x - self.x, self.gradient - gradient, self.curvature
         expected = curvature @ step
         if (length := step @ expected) > 2 * shortest:

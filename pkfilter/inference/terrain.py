@@ -18,6 +18,7 @@ from pkfilter.likelihood.tuning import tune
 
 _SETTLED = 0.01  # the gain that a step may still promise
 _STEPS = 40
+HIGHER = 0.1  # what a point must gain to count as a better optimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +29,20 @@ class Terrain:
     top: float
     anchor: Floats  # where the surface was planned
     summit: Case
-    gained: float = 0.0  # from the estimates to that maximum
 
     @classmethod
-    def around(cls, fit: Fit) -> tuple["Terrain", Quadratic]:
-        """The terrain, and the model at the optimum next to the estimates."""
+    def around(cls, fit: Fit) -> tuple["Terrain", Quadratic, bool]:
+        """The terrain, the model at its optimum next to the estimates, and whether that is truly higher than they."""
         position = begin_round(fit.problem, fit.values, None, Effort())
         objective, x, point = position.objective, position.x, position.point
         terrain = cls(objective, point.total, x, Case(objective.surface.tuned, point.values))
         start = Quadratic(objective.coordinates, x, point, position.scores.sum(axis=0), _curvature(fit, position))
         model, height = terrain.settle(start) or (start, point.total)
-        return replace(terrain, top=height, gained=height - point.total), model
+        is_higher = height > point.total + HIGHER
+        if is_higher:  # a surface flatters its own optimum
+            drop, error = terrain.check(model, "summit", HIGHER / 2)[2:]
+            is_higher = drop < -HIGHER - 2 * error
+        return replace(terrain, top=height), model, is_higher
 
     @property
     def noise(self) -> float:
@@ -67,7 +71,7 @@ class Terrain:
         return near.moved(x, point, gradient, 0.25 if self.noise else 1e-4)
 
     def settle(self, model: Quadratic, course: Course | None = None) -> tuple[Quadratic, float] | None:
-        """Re-optimises without losing progress on `course`. Gives the last model and the maximum, or None on failure."""
+        """Re-optimises without losing progress on `course`. Gives the last model and the maximum, if it succeeds."""
         least = float(course.progress(model.x)) if course else 0.0
         size, allowed = 1.0, _SETTLED + 0.02 * len(model.x) * bool(self.noise)
         for _ in range(_STEPS):

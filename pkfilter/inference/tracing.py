@@ -14,7 +14,7 @@ import numpy as np
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.objective import Effort
 from pkfilter.inference.quadratic import Course, Quadratic
-from pkfilter.inference.terrain import Terrain
+from pkfilter.inference.terrain import HIGHER, Terrain
 
 _MOST_POINTS = 50
 _MOST_FAILURES = 6
@@ -22,7 +22,6 @@ _CLOSE = 0.15  # to the cut-off, in log-likelihood; the model covers the rest
 _REPLAN = 3.0  # the distance after which steps and proposals are chosen again
 _FAR, _FARTHEST = 7.0, 24.0  # distances: a factor of 1,000, and nearly the end of a log scale
 _LEVEL = 0.02  # the change over a long step on a flat profile
-HIGHER = 0.1  # what a point must gain to count as a better optimum
 
 
 class Visit(NamedTuple):
