@@ -41,7 +41,7 @@ _MODULES = {
     "studies.expected": "Information information",
     "studies.optimal": "OptimalDesign optimize_design",
     "studies.performance": "Study",
-    "studies.refitting": "study",
+    "studies.study": "study",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

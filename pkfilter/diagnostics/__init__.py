@@ -1,0 +1,1 @@
+"""Residuals, predictive checks, smoothed paths, tail checks and dosing simulations."""
