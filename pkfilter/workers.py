@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 _START_SECONDS = 3.0  # what a new process takes to import the package and load the compiled code
 _IDLE_SECONDS = 20  # local processes wait this long for more work
+_CONNECT_SECONDS = 10
 _THREADS = "PKFILTER_THREADS"
 
 
@@ -163,7 +164,7 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     except ImportError as error:
         raise OptionError("A cluster needs Dask: pip install 'pkfilter[dask]'.") from error
     try:
-        client = Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OptionError(f"No Dask scheduler answers at {address!r}: {error}") from error
     with client:

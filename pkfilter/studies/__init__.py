@@ -1,0 +1,1 @@
+"""Sampling schedules: expected information, simulate-and-refit studies and optimal times."""
