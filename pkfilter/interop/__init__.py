@@ -1,0 +1,1 @@
+"""One subject as a model of the `particles` package."""
