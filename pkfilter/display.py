@@ -21,13 +21,15 @@ class Tabular:
         return self.table
 
     def __repr__(self) -> str:
-        return "\n".join([self.heading(), self.shown().to_string(float_format=_number, max_rows=60), *self.remarks()])
+        return "\n".join(
+            [self.heading(), self.shown().to_string(float_format=number_text, max_rows=60), *self.remarks()]
+        )
 
     def _repr_html_(self) -> str:
         remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self.remarks())
-        table = self.shown().to_html(float_format=_number, max_rows=60, border=0)
+        table = self.shown().to_html(float_format=number_text, max_rows=60, border=0)
         return f"<p><strong>{escape(self.heading())}</strong></p>{table}{remarks}"
 
 
-def _number(value: float) -> str:
+def number_text(value: float) -> str:
     return f"{value:.2f}" if 100 <= abs(value) < 1e7 else f"{value:.4g}"

@@ -15,7 +15,7 @@ FORMAT = 1
 class Checkpoint:
     """An observer for `maximise`. `values` are those to start from: the file's if it exists, else the model's.
 
-    A file that belongs to another model or other data is refused and left as it is. Start values and options may differ.
+    A file that belongs to another model or other data is refused and left as it is. Starts and options may differ.
     """
 
     def __init__(self, path: PathLike, problem: Problem) -> None:

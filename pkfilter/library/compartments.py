@@ -1,11 +1,13 @@
 """`compartment_model`: the usual pharmacokinetic models in one call."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from pkfilter.data.doses import is_dose
 from pkfilter.data.reader import DataSource, read_data
 from pkfilter.data.regimen import counted
 from pkfilter.data.table import EventTable
@@ -74,6 +76,7 @@ def compartment_model(
     if data is not None:
         table = read_data(data)
         _check_support(table, error)
+        _check_route(table, absorption)
         scales = pooled_scales(table, oral=absorption != "iv")
 
     m = Model()
@@ -118,6 +121,17 @@ def _check_support(table: EventTable, error: str) -> None:
         raise DataError(
             f"A log-normal error cannot give DV = {table.dv[impossible[0]]:g} ({table.where(impossible[0])}; "
             f"{len(impossible)} such in all). Mark these samples as BLQ with their limit, or use error='combined'."
+        )
+
+
+def _check_route(table: EventTable, absorption: str) -> None:
+    """The model ignores CMT on a sample, so oral data would otherwise pass for intravenous ones."""
+    boluses = is_dose(table.evid) & (table.rate == 0) & (table.dur == 0)
+    if absorption == "iv" and (table.cmt[boluses] == "1").any() and (table.cmt[table.observed] == "2").any():
+        warnings.warn(
+            "Doses have CMT 1 and samples CMT 2, as in an oral study, but this model is intravenous. "
+            "If the drug is absorbed, choose the absorption 'oral'.",
+            stacklevel=3,
         )
 
 

@@ -1,0 +1,132 @@
+"""`write_report`: a fit and its diagnostics as one self-contained HTML page."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pkfilter as pk
+from pkfilter.errors import OptionError, PkfilterError
+from pkfilter.files import PathLike, check_writable, write_text
+from pkfilter.inference.result import Fit
+from pkfilter.inference.saving import spare_source
+from pkfilter.inference.summary import notes
+from pkfilter.kernels.random import resolve_seed
+from pkfilter.progress import Progress
+from pkfilter.report.markup import document, download, picture, table, tag, tiles
+
+_SUBJECTS_DRAWN = 12
+# For each diagnostic: its heading, and how to read it.
+_GUIDES = {
+    "smooth": ("Subjects", "Each subject's path given their own samples, with its uncertainty."),
+    "system_noise": (
+        "System noise",
+        "Where the noise had to push the paths. A push that subjects share points to a fault in the drift.",
+    ),
+    "residuals": (
+        "Residuals",
+        "Each sample against its prediction from the earlier ones. Under the model these are independent and standard "
+        "normal.",
+    ),
+    "npde": ("NPDE", "Normalised prediction distribution errors, which are close to standard normal under the model."),
+    "vpc": ("Predictive check", "The data's percentiles should lie within the bands from simulated studies."),
+    "individual_effects": (
+        "Random effects",
+        "Where shrinkage is high, the data say little about each subject, and these estimates understate the spread.",
+    ),
+    "variance_split": ("Sources of variance", "How much comes from subjects, from system noise and from the assay."),
+}
+
+
+def write_report(
+    fit: Fit,
+    path: PathLike,
+    *,
+    profiles: Iterable[Any] | str = (),
+    compare: Mapping[str, Fit] | None = None,
+    diagnostics: bool = True,
+    title: str | None = None,
+    seed: int | None = None,
+) -> Path:
+    """Writes the estimates, diagnostics, model and data summary of `fit` to a page that needs no other file.
+
+    `profiles` are names to profile, or results of `pk.profile`. `compare` names other fits to the same data. The seed
+    is the fit's own unless another is given.
+    """
+    if not isinstance(fit, Fit):
+        raise OptionError(f"A report is of a fit, from pk.fit or pk.load, not of a {type(fit).__name__}.")
+    check_writable(path)
+    spare_source(fit.data, path)
+    seed = fit.seed if seed is None else resolve_seed(seed)
+    sections = {"Estimates": _estimates(fit)}
+    if compare:
+        comparison = pk.compare(fit, *compare.values(), names=["this fit", *compare])
+        sections["Comparison"] = tag("p", "Lower AIC and BIC are better.", "aside") + table(comparison)
+    if wanted := [profiles] if isinstance(profiles, str) or hasattr(profiles, "plot") else list(profiles):
+        found = [pk.profile(fit, each, seed=seed) if isinstance(each, str) else each for each in wanted]
+        sections["Profiles"] = "".join(_result(each, "profile") for each in found)
+    checks = _checks(fit) if diagnostics else {}
+    with Progress("report", "diagnostics", len(checks)) as progress:
+        for name, check in checks.items():
+            heading, guide = _GUIDES[name]
+            try:
+                body = _result(check(seed=seed), name)
+            except PkfilterError as error:
+                body = tag("p", f"Not available: {error}")
+            sections[heading] = tag("p", guide, "aside") + body
+            progress.advance()
+    sections["Model"] = tag("pre", repr(fit.spec))
+    sections["Data"] = tag("pre", repr(fit.data))
+    sections["Computation"] = _computation(fit, seed)
+    return write_text(path, document(title or f"Fit to {fit.data.origin.name}", _header(fit), sections))
+
+
+def _checks(fit: Fit) -> dict[str, Callable[..., Any]]:
+    """The diagnostics that apply to this model."""
+    idle = {"system_noise": not fit.spec.is_stochastic, "individual_effects": not fit.spec.blocks}
+    checks = {name: partial(getattr(pk, name), fit) for name in _GUIDES if not idle.get(name)}
+    drawn = fit.data.subjects[fit.problem.informative[:_SUBJECTS_DRAWN]]
+    return checks | {"smooth": partial(pk.smooth, fit, subjects=drawn.tolist())}
+
+
+def _header(fit: Fit) -> str:
+    figures = {
+        "Log-likelihood": f"{fit.loglik.value:.2f} ± {fit.loglik.mcse:.2f}",
+        "AIC": f"{fit.aic:.1f}",
+        "BIC": f"{fit.bic:.1f}",
+        "Parameters": str(fit.n_parameters),
+        "Subjects": f"{fit.data.n_subjects:,}",
+        "Observations": f"{fit.data.n_observations:,}",
+    }
+    if fit.converged:
+        return tag("p", "The search converged.", "aside") + tiles(figures)
+    return tag("p", f"The search did not converge: {fit.failure}. Do not rely on these results.", "warning") + tiles(
+        figures
+    )
+
+
+def _estimates(fit: Fit) -> str:
+    estimates = fit.table.join(pk.intervals(fit)[["low", "high"]])[["estimate", "se", "rse", "low", "high", "note"]]
+    labels = {"se": "SE", "rse": "RSE %", "low": "95% low", "high": "95% high", "note": ""}
+    shown = estimates.assign(rse=(100 * estimates["rse"]).round(1)).rename(columns=labels)
+    return table(shown) + "".join(tag("p", note) for note in notes(fit)) + download(estimates, "estimates")
+
+
+def _result(result: Any, name: str) -> str:
+    """A `Tabular` result with its plot. Its table is shown where that is short, and can always be downloaded."""
+    shown = result.shown()
+    parts = [tag("p", result.heading()), picture(result.plot(), result.heading()), table(shown) * (len(shown) <= 24)]
+    return "".join([*parts, *(tag("p", remark) for remark in result.remarks()), download(result.table, name)])
+
+
+def _computation(fit: Fit, seed: int) -> str:
+    settings = ", ".join(f"{name}={value!r}" for name, value in vars(fit.options).items() if value is not None)
+    lines = [
+        f"Likelihood: {fit.loglik.method}. The search took {fit.evaluations:,} evaluations.",
+        f"Standard errors: {fit.se_method}. Settings: {settings}.",
+        f"The diagnostics have the seed {seed}. This page was written by pkfilter {version('pkfilter')}.",
+    ]
+    subjects = fit.loglik.subjects.join(fit.individuals, rsuffix="_individual")
+    details = f"<details><summary>By subject</summary>{table(subjects)}</details>"
+    return "".join(tag("p", line) for line in lines) + details + download(subjects, "subjects")
