@@ -14,7 +14,7 @@ from pkfilter.kernels.layout import FIRST_GUIDE, FIRST_STATE, GUIDE_LOG_SCALE, S
 from pkfilter.kernels.native import kernel
 
 # The rows of Tape.vectors.
-WIDTHS, SCALES, MODE, TRIAL, NEWTON_STEP, N_VECTORS = range(6)
+WIDTHS, SCALES, MODE_SCALES, MODE, TRIAL, NEWTON_STEP, N_VECTORS = range(7)
 # The matrices of Tape.square.
 SEGMENT, FUTURE, FRAME = range(3)
 INF = math.inf

@@ -8,6 +8,7 @@ from numba import uint64
 from pkfilter.filters.guide import (
     FRAME,
     MODE,
+    MODE_SCALES,
     NEWTON_STEP,
     SCALES,
     TRIAL,
@@ -40,6 +41,7 @@ from pkfilter.kernels.random import derive
 
 INF = math.inf
 _LONGEST_STEP = 2.0  # in prior standard deviations
+_MOST_GROWTH = 3.0  # of a state in one step: multiplicative noise overshoots, onto a plateau with modes of its own
 
 
 @kernel
@@ -88,17 +90,23 @@ def find_mode(
         value = at.objective + m.lanes[LOG_WEIGHT, 0]
         # Along the step the objective is close to a parabola, whose top is at `ideal`.
         ideal = gain * fraction**2 / (2 * gain * fraction - (value - best)) if fraction > 0 else 1.0
+        for state in range(at.n_states if at.n_noises and fraction > 0 else 0):
+            if tape.vectors[SCALES, state] > _MOST_GROWTH * tape.vectors[MODE_SCALES, state] > 0:
+                value, ideal = -INF, 0.4 * fraction
         if fraction > 0 and not value > best:
             stuck = fraction * gain < job.precision or iteration >= job.iterations
             fraction = 0.0 if stuck else ideal if ideal > 0.1 * fraction else 0.1 * fraction
             continue
         best, at.side = value, 1 - at.side
+        for state in range(at.n_states):
+            tape.vectors[MODE_SCALES, state] = tape.vectors[SCALES, state]
         for i in range(d):
             tape.vectors[MODE, i] = tape.vectors[TRIAL, i]
         gain, determinant = backward(at, tape, d, 1.0, anchors.terms, job.terms)
         if stuck or not gain > job.precision or not abs(best) < INF or iteration >= job.iterations:
             break
-        fraction = min(max(ideal, 0.3 * fraction), 1.0) if 0 < ideal < 0.8 else 1.0
+        # Far above a value with a proportional error the density is flat, and whole steps are much too short.
+        fraction = 1.0 if 0.8 < ideal < 1.6 else 4 * fraction if ideal < 0 else min(max(ideal, 0.3 * fraction), 4 * fraction)
         for i in range(d):
             fraction = min(fraction, _LONGEST_STEP / abs(tape.vectors[NEWTON_STEP, i]))
     at.guided = abs(best + gain + determinant) < INF

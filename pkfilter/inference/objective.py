@@ -12,6 +12,7 @@ from pkfilter.progress import Progress
 _STEP = 1e-4
 _CURVATURE_STEP = 0.05  # in standard errors
 _WIDE_STEP = 1.0  # the same, where resampling makes the gradient noisy
+_FEW = 0.25  # while no more of the subjects resample, their replayed paths give the curvature well enough
 _LEAST_INFORMATION = 0.3  # keeps the first steps along a flat axis to a few units
 
 
@@ -96,7 +97,7 @@ class Objective:
         """The observed information among the `free` axes. `guess` sets the steps."""
         room = np.minimum(x - self.coordinates.low, self.coordinates.high - x)[free]
         axes = np.eye(len(x))[free]
-        if not self.surface.is_smooth:
+        if self.surface.resampled_share > _FEW:
             return self._wide_information(x, guess[np.ix_(free, free)], axes)
         steps = np.minimum(_CURVATURE_STEP / np.sqrt(np.diag(guess))[free], 0.9 * room)
         i, j = np.triu_indices(len(steps), 1)

@@ -204,7 +204,7 @@ def finish(position: Position) -> Optimum:
     sizes, directions = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, information).T))
     curvature = np.diag(np.diag(position.metric))
     curvature[np.ix_(free, free)] = root @ directions * np.maximum(np.abs(sizes), 0.05) @ (root @ directions).T
-    allowed = _CONVERGED if surface.is_smooth else 0.02 * len(origin)
+    allowed = _CONVERGED + 0.02 * len(origin) * surface.resampled_share**0.5
     for attempt in range(5):
         step, gain = _newton_step(position, curvature)
         if gain < allowed / 10 or (gain < allowed and attempt):

@@ -37,7 +37,7 @@ def choose_coordinates(modes: Modes, values: Floats) -> Coordinates:
     for (i, parameter), end, at_end in zip(free, ends, there, strict=True):
         if not np.isfinite(at_end[usable]).all():
             open_.append(parameter.name)
-        elif np.abs(at_end - here)[usable].sum() < 2 * noticeable:
+        elif np.abs(at_end[usable] - here[usable]).sum() < 2 * noticeable:
             sign = -1.0 if end == parameter.upper else 1.0
             distances = _LADDER[(parameter.upper - parameter.lower > _LADDER) & (abs(values[i] - end) < _LADDER)]
             if len(distances):

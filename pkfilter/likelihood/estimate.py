@@ -75,17 +75,17 @@ class Estimate:
 def estimate(problem: Problem, values: Floats, purpose: Any, start: Modes | None = None) -> Estimate:
     """The likelihood of every task, from draws that nothing else has used."""
     modes, others = choose_steps(problem, values, _BIAS_SHARE * problem.target, start)
-    return meet_target(tune(modes, others, values, purpose), values, purpose)
+    return meet_target(tune(modes, others, values, purpose), values, purpose, problem.target)
 
 
-def meet_target(tuned: Tuned, values: Floats, purpose: Any) -> Estimate:
-    """Samples until the total has the standard error that the problem asks for.
+def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Estimate:
+    """Samples until the total has the standard error `target`.
 
     Giving more draws to a task because its own weights look uneven would dilute its high values and keep its low ones.
     So a small first round, which is dropped if it falls short, shares out the draws, and later rounds add to all alike.
     """
     problem = tuned.sampler.modes.problem
-    options, n, goal = problem.options, len(problem.tasks), problem.target**2
+    options, n, goal = problem.options, len(problem.tasks), target**2
     offsets, centres = laplace_effects(tuned.sampler.modes, values) if options.effects == "laplace" else (0, None)
     exact = ((problem.d == 0) | (centres is not None)) & (not problem.has_particles)
     fixed = options.draws or (1 if options.particles and not options.mcse and not problem.d.any() else None)

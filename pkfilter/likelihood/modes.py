@@ -133,8 +133,11 @@ def search_widely(modes: Modes, values: Floats) -> tuple[Modes, Modes]:
     if not len(tasks):
         return modes, modes.take(tasks)
     if not problem.spec.degrees_of_freedom and len(tasks) > _PROBED_TASKS:
-        oddness = np.where(np.isfinite(modes.laplace), (modes.effects**2).sum(axis=1) - problem.d, np.inf)[tasks]
-        odd = oddness > 4 * np.sqrt(2 * problem.d[tasks])
+        pushed = np.diff(np.concatenate([[0], np.cumsum(np.nan_to_num(modes.paths**2).sum(axis=1))])[modes.starts])
+        expected = problem.d + problem.has_particles * problem.timeline.n_observations[problem.subject]
+        oddness = ((modes.effects**2).sum(axis=1) + pushed - expected) / np.sqrt(2 * np.maximum(expected, 1))
+        oddness = np.where(np.isfinite(modes.laplace), oddness, np.inf)[tasks]
+        odd = oddness > 4
         odd[np.argsort(-oddness)[:_PROBED_TASKS]] = True
         best, others, found = _search(modes, values, tasks[odd])
         if not found or odd.all():

@@ -50,6 +50,11 @@ class Sampler:
             arrays[name][entries] = value
         return replace(self, **arrays)
 
+    @property
+    def is_refitted(self) -> NDArray[np.bool_]:
+        """The first proposals are the plain ones, one for each number of effects."""
+        return self.proposal >= len(np.unique(self.modes.problem.d))
+
     def cost(self, entries: Any = slice(None)) -> Indices:
         """The work of one draw."""
         return self.modes.launcher.cost[self.modes.subjects[entries]] * self.particles[entries]

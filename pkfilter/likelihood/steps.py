@@ -60,16 +60,20 @@ def refine(modes: Modes, values: Floats, bias: float) -> Modes:
     # The determinant changes in proportion to the distance from the mode, which is the root of the gain that is left.
     precision = min(allowed**2 / 50, PRECISION)
     modes = modes.solve(values, precision, _ITERATIONS)
+    strikes, earlier = np.zeros(len(shares)), (np.inf, np.inf)
     for _ in range(_ROUNDS):
         finer = modes.on(modes.grid.with_steps(2 * modes.grid.steps)).solve(values, precision, _ITERATIONS)
-        errors = change(modes.laplace, finer.laplace) * 4 / 3
-        limit, grid = modes.laplace - errors, _next_grid(modes, finer, errors, shares, allowed)
+        errors, steps = change(modes.laplace, finer.laplace) * 4 / 3, modes.grid.n_steps[problem.subject]
+        # A difference that more steps do not shrink comes from a kink or a second mode, and is left alone.
+        strikes += (steps > 1.5 * earlier[0]) & (np.abs(errors) > 0.7 * earlier[1])
+        earlier, heeded = (steps, np.abs(errors)), strikes < 2
+        limit, grid = modes.laplace - errors, _next_grid(modes, finer, errors, shares * heeded, allowed)
         modes = modes.on(grid).solve(values, precision, _ITERATIONS)
-        left = change(modes.laplace, limit)
+        left = change(modes.laplace, limit) * heeded
         # The limit is itself known to about a tenth of the error that it was extrapolated from.
-        if size(left) < bias and size(errors) < 10 * bias:
-            return replace(modes, step_errors=left)
-        if size(errors) < 10 * bias:
+        if size(errors * heeded) < 10 * bias:
+            if size(left) < bias:
+                return replace(modes, step_errors=left)
             allowed *= np.clip(0.8 * bias / size(left), 0.25, 1)
     return modes
 
@@ -101,7 +105,7 @@ def _next_grid(modes: Modes, finer: Modes, errors: Floats, shares: Floats, allow
     with np.errstate(all="ignore"):
         local = np.abs(fine - coarse) * 4 / 3 * (1 + np.minimum(pushed / np.maximum(fine, coarse), 10))
     local = np.nan_to_num(local, posinf=0) * is_gap + 1e-12
-    local *= (np.maximum(np.abs(errors) / np.sqrt(np.bincount(task, local**2)), 0.5) * (shares + 1e-12))[task]
+    local *= (np.maximum(np.abs(errors) / np.sqrt(np.bincount(task, local**2)), 0.5) * shares + 1e-20)[task]
     # Σ (local / factor²)² = allowed² takes the fewest steps with factor ∝ (local² / steps)^(1/5).
     shape = (local**2 / np.maximum(steps, 1)) ** 0.2
     factor = shape * ((np.bincount(task, local**2 / shape**4) / allowed**2) ** 0.25)[task]

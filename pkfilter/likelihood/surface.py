@@ -25,8 +25,9 @@ from pkfilter.likelihood.tuning import Tuned, plain_sampler, tune
 
 _PRECISION = 1e-7
 _DRAWS_PER_VARIANCE = 400  # leaves the score an error of about 0.05 of its own spread
+_SMALL_STUDY = 12_000  # draws in all: few subjects cost little, and their likelihood has long, flat ridges
 _FILTERS_PER_VARIANCE = 128
-_UNEVEN = 0.6  # a proposal that is used hundreds of times is worth refitting sooner
+
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,15 +68,16 @@ class Surface:
         cls, problem: Problem, values: Floats, start: Modes | None = None, purpose: Any = "fit", effort: float = 1
     ) -> "Surface":
         """Steps, proposals and draws that suit `values`. Another `purpose` gives independent draws."""
-        modes, others = choose_steps(problem, values, problem.target, start)
-        return cls.of(tune(modes, others, values, "plan", _UNEVEN), purpose, effort)
+        modes, others = choose_steps(problem, values, problem.target / 2, start)
+        return cls.of(tune(modes, others, values, "plan", smooth=True), purpose, effort)
 
     @classmethod
     def of(cls, tuned: Tuned, purpose: Any, effort: float = 1) -> "Surface":
         problem, single = tuned.sampler.modes.problem, tuned.sampler.particles == 1
         options = problem.options
         effort *= np.clip((problem.default_target / problem.target) ** 2, 0.25, 64)
-        wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.variance, 128, 4096), 0)
+        least = np.clip(_SMALL_STUDY / len(single), 128, 1024)
+        wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.variance, least, 4096), 0)
         wanted = np.where(single, wanted, _FILTERS_PER_VARIANCE * np.clip(tuned.variance, 0.5, 4)) * effort
         wanted = np.full(len(wanted), options.draws) if options.draws else wanted
         size = np.clip(2 ** np.round(np.log2(wanted)), 32, 2 * SOBOL_POINTS).astype(np.int64)
@@ -96,15 +98,28 @@ class Surface:
         return bool((self.tuned.sampler.particles == 1).all())
 
     @property
+    def resampled_share(self) -> float:
+        return float((self.tuned.sampler.particles > 1).mean())
+
+    @property
     def noise(self) -> float:
         """The standard deviation of the jumps that resampling puts in the total."""
         return float(np.sqrt((self.tuned.variance / self.count)[self.tuned.sampler.particles > 1].sum()))
 
     def at(self, values: Floats, start: Modes | None = None) -> Point:
-        """The surface at `values`, with the modes searched from `start`."""
-        modes = (start or self.modes).solve(values, _PRECISION)
-        if len(failed := np.flatnonzero(~np.isfinite(modes.laplace))) and start is not None:
-            modes = modes.put(failed, self.modes.take(failed).solve(values, _PRECISION))
+        """The surface at `values`, with the modes searched from `start`.
+
+        A posterior that needed a proposal of its own may have kinks, across which its mode jumps. It keeps the planned
+        mode, from which the one Gauss–Newton step of sampling follows the parameters smoothly.
+        """
+        planned = self.modes
+        moving = np.flatnonzero(~self.tuned.sampler.is_refitted)
+        if len(moving) == len(planned.tasks):
+            modes = (start or planned).solve(values, _PRECISION)
+        else:
+            modes = planned.put(moving, (start or planned).take(moving).solve(values, _PRECISION))
+        if len(failed := moving[~np.isfinite(modes.laplace[moving])]) and start is not None:
+            modes = modes.put(failed, planned.take(failed).solve(values, _PRECISION))
         return self.sample(values, modes)
 
     def sample(self, values: Floats, modes: Modes) -> Point:

@@ -21,10 +21,13 @@ _PILOT = 128
 _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
 _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _GUIDE_FAILS = 1.5  # the variance of the log weights, at fixed effects, above which paths are resampled
+_GUIDE_IN_DOUBT = 0.15  # the same where it fails for many other subjects, or a refitted proposal has not helped
+_MANY = 0.15
+_STILL_UNEVEN, _HOPELESS = 6.0, 60.0  # relative variances after refitting
 _FILTER_VARIANCE = 0.3  # wanted for the log-likelihood of one draw's filter
-_CONTESTANTS = {"auto": (1.0, 0.3, 0.0), "guided": (1.0, 0.3), "bootstrap": (0.0,)}
+_CONTESTANTS = {"auto": (1.0, 0.2, 0.0), "guided": (1.0, 0.2), "bootstrap": (0.0,)}
 _CONTEST_RUNS = 12
-_LEAST_PARTICLES, _MOST_PARTICLES = 64, 2**16
+_LEAST_PARTICLES, _MOST_PARTICLES = 32, 2**16
 _ADAPTATIONS = 6
 _MOST_EFFECTS_FOR_A_MIXTURE = 8
 
@@ -46,7 +49,8 @@ def plain_sampler(modes: Modes) -> Sampler:
     return Sampler(modes, proposals, proposal, np.ones(n), np.ones(n, np.int64))
 
 
-def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, uneven: float = _UNEVEN) -> Tuned:
+def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool = False) -> Tuned:
+    """With `smooth`, for an optimiser, resampling is a last resort, and proposals are refitted sooner."""
     problem, options = modes.problem, modes.problem.options
     n, d = modes.effects.shape
     tuned = Tuned(plain_sampler(modes), np.zeros(n), others)
@@ -62,30 +66,40 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, uneven: floa
         # A guide that misses rare, heavy paths shows no large weights, but it does show many small ones.
         with np.errstate(invalid="ignore"):
             spread[tasks] = np.nan_to_num(log_weights[:, : _PILOT * 3 // 8].var(axis=1), nan=np.inf)
-    if not problem.has_particles and (tuned.variance > _UNEVEN).mean() > 0.05:
-        uneven = min(uneven, _SUSPECT)
+    suspect = not problem.has_particles and (tuned.variance > _UNEVEN).mean() > 0.05
+    uneven = _SUSPECT if suspect else _UNEVEN * (0.7 if smooth else 1)
     poor = (tuned.variance > uneven) | (spread > _GUIDE_FAILS) | ~np.isfinite(modes.laplace)
     poor[others.tasks] = True
-    return improve(tuned, values, np.flatnonzero(poor), purpose)
+    tasks = np.flatnonzero(poor)
+    failing = tasks[:0]
+    if problem.has_particles and len(tasks) and not smooth:
+        failing = tasks[_path_variance(tuned.sampler, values, tasks, purpose) > _GUIDE_FAILS]
+        if len(failing) > _MANY * n:
+            failing = np.flatnonzero(_path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_IN_DOUBT)
+    tuned = improve(improve(tuned, values, failing, purpose, resample=True), values, np.setdiff1d(tasks, failing), purpose)
+    if not problem.has_particles:
+        return tuned
+    stubborn = np.flatnonzero((tuned.sampler.particles == 1) & (tuned.variance > (_HOPELESS if smooth else _STILL_UNEVEN)))
+    if len(stubborn):
+        stubborn = stubborn[_path_variance(tuned.sampler, values, stubborn, purpose) > _GUIDE_IN_DOUBT]
+    return improve(tuned, values, stubborn, purpose, resample=True)
 
 
 def improve(tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, resample: bool = False) -> Tuned:
-    """Works on `tasks`, whose weights were uneven. With `resample`, their paths are resampled whatever the guide."""
+    """Refits the proposals of `tasks`. With `resample`, each of their draws first gets a particle filter."""
     if not len(tasks):
         return tuned
-    sampler, problem = tuned.sampler, tuned.sampler.modes.problem
-    if problem.has_particles:
-        failing = tasks if resample else tasks[_path_variance(sampler, values, tasks, purpose) > _GUIDE_FAILS]
-        sampler = _hold_contest(sampler, values, failing, purpose)
-        tuned.variance[failing] = _FILTER_VARIANCE
+    sampler, problem, variance = tuned.sampler, tuned.sampler.modes.problem, tuned.variance.copy()
+    if resample and problem.has_particles:
+        sampler, variance[tasks] = _hold_contest(sampler, values, tasks, purpose), _FILTER_VARIANCE
     if problem.options.effects == "importance":
         tasks = tasks[problem.d[tasks] > 0]
         counts = np.where(sampler.particles[tasks] > 1, 96, 1024) * (1 + problem.d[tasks] // 6)
         for batch in batches(counts * problem.d[tasks], counts, problem.d[tasks], most=2**19):
             chosen = tasks[batch]
             start = mode_mixtures(sampler.modes, tuned.others, chosen)
-            sampler, tuned.variance[chosen] = _adapt(sampler, values, chosen, start, int(counts[batch[0]]), purpose)
-    return replace(tuned, sampler=sampler)
+            sampler, variance[chosen] = _adapt(sampler, values, chosen, start, int(counts[batch[0]]), purpose)
+    return replace(tuned, sampler=sampler, variance=variance)
 
 
 def _path_variance(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Floats:
@@ -122,8 +136,8 @@ def _hold_contest(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any
             level = normalised(logs)[0]
             shortfall = (level - np.sqrt(variance / _CONTEST_RUNS)).max(axis=1, keepdims=True) - level
             variance = variance + 2 * np.nan_to_num(np.maximum(shortfall - np.sqrt(variance / _CONTEST_RUNS), 0))
-        # The more a filter leans on a doubtful guide, the heavier the tail that its variance hides.
-        winner = (variance * (1 + 2 * strengths)).argmin(axis=1)
+        # So few runs hide the heavy tail of a doubtful guide at full strength, so the tempered one is favoured.
+        winner = (variance * np.where(strengths == 1, 4, np.where(strengths == 0, 1.5, 1))).argmin(axis=1)
         best = variance[np.arange(len(tasks)), winner]
         wanted = np.clip(
             np.ceil(particles * np.minimum(best, 1e3) / _FILTER_VARIANCE / 16) * 16, _LEAST_PARTICLES, _MOST_PARTICLES
