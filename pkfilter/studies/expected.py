@@ -88,10 +88,9 @@ class Information(Tabular):
             for group in self.confounded
         ]
         lines += [f"Weakly identified{' together' * (len(group) > 1)}: {', '.join(group)}." for group in self.weak]
-        lines += [
-            f"{name} is on its bound. A value of about {value:.3g} would be detected with a power of 80%."
-            for name, value in self.detectable.dropna().items()
-        ]
+        for name, value in self.detectable.items():
+            reach = "No value" if math.isnan(value) else f"A value of about {value:.3g}"
+            lines.append(f"{name} is on its bound. {reach} would be detected with a power of 80%.")
         if self.lost:
             lines.append(f"{self.lost:,} simulated subjects had no likelihood, and count as giving no information.")
         return lines
@@ -229,14 +228,14 @@ def _weak(directions: pd.DataFrame, left_out: list[str]) -> tuple[tuple[str, ...
 def _detectable(coordinates: Coordinates, values: Floats, inverse: Inverse, subjects: int) -> pd.Series:
     """NaN where no value within the bounds would be detected."""
     x, found = coordinates.x(values), {}
-    blind = inverse.affects(np.eye(len(x))).any(axis=1)
+    blind = inverse.affects(np.eye(len(x)))
     for i, axis in enumerate(coordinates.axes):
         if x[i] in (axis.low, axis.high):
             distance = _DETECTABLE * math.sqrt(inverse.covariance[i, i] / subjects)
             if axis.is_variance:  # the likelihood is nearly linear in the variance, of which x is a logarithm
                 distance = math.log1p(2 * distance) / 2
             moved = x[i] + (distance if x[i] == axis.low else -distance)
-            inside = axis.low < moved < axis.high and not blind[i]
+            inside = axis.low < moved < axis.high and not blind[i].any()
             value = coordinates.values(np.where(np.arange(len(x)) == i, moved, x))
             found[axis.name] = value[coordinates.spec.names.index(axis.name)] if inside else np.nan
     return pd.Series(found, dtype=float, name="detectable")

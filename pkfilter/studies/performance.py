@@ -157,18 +157,19 @@ def _power(records: list[Record], level: float, is_tested: bool) -> tuple[np.nda
     A bootstrap within each replicate would cost a hundred times the study. So each gives one statistic under its own
     fitted null, and all are judged against that pool: the "warp-speed" bootstrap. A failed one reaches every statistic.
     """
+    size = round(1 - level, 12)
     pvalues, statistics = (_column(records, name) for name in ("pvalue", "statistic"))
     pool = _column([record for record in records if "null_statistic" in record], "null_statistic")
     if not len(pool):
-        return pvalues, _share("power", pvalues < 1 - level, is_tested)
+        return pvalues, _share("power", pvalues < size, is_tested)
 
     def against(pool: np.ndarray) -> np.ndarray:
         reached = len(pool) - np.searchsorted(np.sort(pool), statistics)  # NaN sorts last
         return np.where(np.isnan(statistics), np.nan, (reached + 1) / (len(pool) + 1))
 
-    power = _share("power", against(pool) <= 1 - level)
+    power = _share("power", against(pool) <= size)
     resampled = np.random.default_rng(0).choice(pool, (_RESAMPLES, len(pool)))
-    from_pool = np.std([(against(each) <= 1 - level).mean() for each in resampled])
+    from_pool = np.std([(against(each) <= size).mean() for each in resampled])
     return against(pool), power | {"power_mcse": math.hypot(power["power_mcse"], from_pool)}
 
 

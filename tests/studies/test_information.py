@@ -62,6 +62,16 @@ def test_noisy_scores_do_not_inflate_the_information():
     assert (own > 8 * scores.noise(flat)).all()
 
 
+def test_bioavailability_is_confounded_with_clearance_and_volume():
+    m = pk.Model()
+    central, v = m.state("central"), m.lognormal("v", 30, sd=0.2)
+    m.dosing(central, bioavailability=m.parameter("f", 0.8, lower=0))
+    m.sde(central, drift=-m.parameter("cl", 3, lower=0) / v * central, diffusion=0.05 * central)
+    m.observe("conc", pk.LogNormal(central / v, sd=m.parameter("log_sd", 0.1, lower=0)))
+    result = pk.information(m, pk.Design([1, 4, 12], pk.Dose(100), subjects=30), seed=1, simulations=1000)
+    assert result.confounded == (("v", "f", "cl"),)
+
+
 def test_one_wild_estimate_does_not_hide_a_parameter():
     score, *errors = np.random.default_rng(1).standard_normal((3, 4000, 2))
     first, second = (score + 0.3 * error for error in errors)
