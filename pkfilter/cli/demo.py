@@ -44,16 +44,17 @@ def demo(args: Namespace) -> Outcome:
     paths["fit"] = keep(wandering.save, paths["fit"])
     say("3/3 Checking the fit, and writing its report.")
     title = "Theophylline with a wandering absorption rate"
-    wandering.report(paths["report"], title=title, compare=others)
+    comparison = pk.compare({"ka wanders": wandering, **others})
+    wandering.report(paths["report"], title=title, compare=comparison)
 
-    comparison = pk.compare(*others.values(), wandering, names=[*others, "ka wanders"])
-    gain = wandering.loglik.value - constant.loglik.value
+    shown = comparison[["parameters", "loglik", "mcse", "aic", "delta_aic"]].rename_axis(None)
+    gain = shown["loglik"]["ka wanders"] - shown["loglik"]["sigma = 0, ka by subject"]
     verdict = (
         f"With as many parameters, a rate that wanders in time has a log-likelihood {abs(gain):.1f} "
         f"{'above' if gain > 0 else 'below'} one that differs\nonly between subjects. The residual SD goes from "
         f"{constant.params['add_sd']:.2f} to {wandering.params['add_sd']:.2f} mg/L."
     )
     following = f"Open {paths['report']}. Then try: pkfilter profile {paths['fit']} sigma"
-    text = "\n\n".join([wandering.summary(), comparison.to_string(float_format="{:.2f}".format), verdict, following])
+    text = "\n\n".join([wandering.summary(), shown.to_string(float_format="{:.2f}".format), verdict, following])
     values = {"fit": fit_values(wandering), "constant_fit": fit_values(constant), "comparison": comparison}
     return Outcome(text, values | {"files": paths}, 0 if wandering.converged else NOT_CONVERGED)

@@ -49,6 +49,10 @@ def table(frame: pd.DataFrame) -> str:
     return f"<div class=wide>{grid}</div>{more}"
 
 
+def folded(label: str, body: str) -> str:
+    return f"<details>{tag('summary', label)}{body}</details>"
+
+
 def tiles(figures: dict[str, str]) -> str:
     cells = (f"<div>{tag('dt', label)}{tag('dd', value)}</div>" for label, value in figures.items())
     return f"<dl>{''.join(cells)}</dl>"

@@ -6,6 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import pkfilter as pk
 from pkfilter.errors import OptionError, PkfilterError
 from pkfilter.files import PathLike, check_writable, write_text
@@ -14,9 +16,10 @@ from pkfilter.inference.saving import spare_source
 from pkfilter.inference.summary import notes
 from pkfilter.kernels.random import resolve_seed
 from pkfilter.progress import Progress
-from pkfilter.report.markup import document, download, picture, table, tag, tiles
+from pkfilter.report.markup import document, download, folded, picture, table, tag, tiles
 
 _SUBJECTS_DRAWN = 12
+_ROWS_UNFOLDED = 8
 # For each diagnostic: its heading, and how to read it.
 _GUIDES = {
     "smooth": ("Subjects", "Each subject's path given their own samples, with its uncertainty."),
@@ -44,25 +47,28 @@ def write_report(
     path: PathLike,
     *,
     profiles: Iterable[Any] | str = (),
-    compare: Mapping[str, Fit] | None = None,
+    compare: Mapping[str, Fit] | pd.DataFrame | None = None,
     diagnostics: bool = True,
     title: str | None = None,
     seed: int | None = None,
 ) -> Path:
     """Writes the estimates, diagnostics, model and data summary of `fit` to a page that needs no other file.
 
-    `profiles` are names to profile, or results of `pk.profile`. `compare` names other fits to the same data. The seed
-    is the fit's own unless another is given.
+    `profiles` are names to profile, or results of `pk.profile`. `compare` names other fits to the same data, or is
+    a result of `pk.compare`. The seed is the fit's own unless another is given.
     """
     if not isinstance(fit, Fit):
         raise OptionError(f"A report is of a fit, from pk.fit or pk.load, not of a {type(fit).__name__}.")
+    if not isinstance(compare, Mapping | pd.DataFrame | None):
+        raise OptionError("compare= maps names to other fits, as in compare={'no noise': other}.")
     check_writable(path)
     spare_source(fit.data, path)
     seed = fit.seed if seed is None else resolve_seed(seed)
     sections = {"Estimates": _estimates(fit)}
-    if compare:
-        comparison = pk.compare(fit, *compare.values(), names=["this fit", *compare])
-        sections["Comparison"] = tag("p", "Lower AIC and BIC are better.", "aside") + table(comparison)
+    if isinstance(compare, Mapping):
+        compare = pk.compare({"this fit": fit, **compare}, seed=seed) if compare else None
+    if compare is not None:
+        sections["Comparison"] = tag("p", "Lower AIC and BIC are better.", "aside") + table(compare)
     if wanted := [profiles] if isinstance(profiles, str) or hasattr(profiles, "plot") else list(profiles):
         found = [pk.profile(fit, each, seed=seed) if isinstance(each, str) else each for each in wanted]
         sections["Profiles"] = "".join(_result(each, "profile") for each in found)
@@ -114,10 +120,11 @@ def _estimates(fit: Fit) -> str:
 
 
 def _result(result: Any, name: str) -> str:
-    """A `Tabular` result with its plot. Its table is shown where that is short, and can always be downloaded."""
-    shown = result.shown()
-    parts = [tag("p", result.heading()), picture(result.plot(), result.heading()), table(shown) * (len(shown) <= 24)]
-    return "".join([*parts, *(tag("p", remark) for remark in result.remarks()), download(result.table, name)])
+    """A `Tabular` result: its plot, its remarks, and its table, which is folded away unless it is short."""
+    shown, remarks = result.shown(), [tag("p", remark) for remark in result.remarks()]
+    numbers = table(shown) if len(shown) <= _ROWS_UNFOLDED else folded("Table", table(shown))
+    plot = picture(result.plot(), result.heading())
+    return "".join([tag("p", result.heading()), plot, *remarks, numbers, download(result.table, name)])
 
 
 def _computation(fit: Fit, seed: int) -> str:
@@ -127,6 +134,9 @@ def _computation(fit: Fit, seed: int) -> str:
         f"Standard errors: {fit.se_method}. Settings: {settings}.",
         f"The diagnostics have the seed {seed}. This page was written by pkfilter {version('pkfilter')}.",
     ]
-    subjects = fit.loglik.subjects.join(fit.individuals, rsuffix="_individual")
-    details = f"<details><summary>By subject</summary>{table(subjects)}</details>"
-    return "".join(tag("p", line) for line in lines) + details + download(subjects, "subjects")
+    subjects = pd.concat([fit.loglik.subjects, fit.individuals], axis=1)
+    return (
+        "".join(tag("p", line) for line in lines)
+        + folded("By subject", table(subjects))
+        + download(subjects, "subjects")
+    )

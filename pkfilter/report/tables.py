@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠](?!\d*\.?\d+([eE][+-]?\d+)?\Z)")
+_FORMULA = re.compile(r"[\t\r]|\s*([=@＝＋－＠]|[+-](?!\d*\.?\d+([eE][+-]?\d+)?\Z))")  # a signed number is safe
 
 
 def has_labels(frame: pd.DataFrame) -> bool:
