@@ -45,4 +45,9 @@ def bin_numbers(times: Floats, bins: Any = None) -> Indices:
     for low, high in itertools.pairwise(middles):
         if gaps[low:high].any():
             cuts.append(ordered[low + 1 + (gaps[low:high] * np.hanning(high - low + 2)[1:-1]).argmax()])
-    return np.searchsorted(np.unique(cuts), times, side="right")
+    edges = np.unique(cuts)
+    # Two bins far closer to each other than to their other neighbours hold one planned time.
+    apart = np.diff([np.median(part) for part in np.split(ordered, np.searchsorted(ordered, edges))])
+    if len(apart) > 1:
+        edges = edges[apart > 0.05 * np.minimum(np.append(apart[1:], np.inf), np.append(np.inf, apart[:-1]))]
+    return np.searchsorted(edges, times, side="right")

@@ -76,6 +76,8 @@ def exposure(
 ) -> Exposure:
     """AUC, Cmax, Tmax and trough in new subjects, with their effects and system noise but no assay error.
 
+    Tmax counts from the start of the window.
+
     Args:
         regimen: A `pk.Dose` or a list of them; a design or data, measured up to each subject's last sample; or a
             mapping from names to several of those, which then share their subjects. By default, a fit's own study.

@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from pkfilter.data.binding import Indices
 from pkfilter.diagnostics.case import Case
 from pkfilter.diagnostics.conditioning import condition, with_paths
 from pkfilter.diagnostics.rows import take_rows
@@ -108,7 +107,7 @@ def _add_shares(case: Case, stretches: list[Stretch], essential: np.ndarray, dra
                 total += np.bincount(at, np.nan_to_num(weights * mass), len(total))
 
 
-def _masses(law: Law, features: list[Floats], lower: Floats, upper: Floats, keys: Indices) -> list[Floats]:
+def _masses(law: Law, features: list[Floats], lower: Floats, upper: Floats, keys: np.ndarray) -> list[Floats]:
     """Given a path: the observation's log density, and the probabilities below it, at it and above it."""
     censored = lower < upper
     a, b = leaf("lower"), leaf("upper")

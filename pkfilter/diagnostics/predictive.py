@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 CENSORED = {1: "below limit", -1: "above limit"}
 _MOST_STRATA = 12
+_MOST_NUMBERS = 6  # a column with more is a measurement, not a set of codes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +81,7 @@ def vpc(
     """A visual predictive check. Censored values, observed or simulated, stand at their limit.
 
     `corrected` multiplies each continuous value by its bin's median PRED over its own PRED, for studies with unequal
-    doses or covariates. `by` is a column to stratify on; one with over 12 different numbers is cut into thirds.
+    doses or covariates. `by` is a column to stratify on; one with over 6 different numbers is cut into thirds.
     `bins` is a number of bins or their edges, on the `axis` "time" or "dose" (the time after the latest dose).
     """
     case, level = Case.of(model, data, params, seed), fraction(level, "level")
@@ -131,10 +132,11 @@ def _strata(case: Case, by: str | None) -> pd.Categorical:
     if not isinstance(by, str):
         raise OptionError(f"by= is the name of one column, not {by!r}.")
     column = case.table.column(by).groupby(case.binding.subject).ffill().take(case.observed)
-    if column.nunique() <= _MOST_STRATA:
+    numeric = pd.api.types.is_numeric_dtype(column)
+    if column.nunique() <= (_MOST_NUMBERS if numeric else _MOST_STRATA):
         codes, levels = pd.factorize(column, sort=True)
         labels = [f"{by} = {level:g}" if isinstance(level, float) else f"{by} = {level}" for level in levels]
-    elif pd.api.types.is_numeric_dtype(column):
+    elif numeric:
         cut, edges = pd.qcut(column, 3, labels=False, retbins=True, duplicates="drop")
         codes = cut.fillna(-1).to_numpy(np.int64)
         labels = [f"{by} {low:g} to {high:g}" for low, high in itertools.pairwise(edges)]

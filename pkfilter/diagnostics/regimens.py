@@ -14,7 +14,7 @@ from pkfilter.data.design import Design
 from pkfilter.data.regimen import Dose, counted, finite
 from pkfilter.diagnostics.case import Case
 from pkfilter.diagnostics.replicates import ENTRIES_AT_ONCE
-from pkfilter.diagnostics.rows import refined
+from pkfilter.diagnostics.rows import AFTER_DOSE, refined
 from pkfilter.errors import DataError, OptionError
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.paths import Paths
@@ -114,7 +114,9 @@ class Regimen:
             area = np.add.reduceat(np.where(step > 0, step * level, 0), starts)
         peak = np.maximum.reduceat(value, starts)
         at_peak = np.where(value == np.repeat(peak, ends - starts + 1), time, np.nan)
-        measures = dict(zip(MEASURES, (area, peak, np.fmin.reduceat(at_peak, starts), value[ends]), strict=True))
+        wait = np.fmin.reduceat(at_peak, starts) - time[starts]
+        wait[wait <= AFTER_DOSE * (1 + np.abs(time[ends]))] = 0
+        measures = dict(zip(MEASURES, (area, peak, wait, value[ends]), strict=True))
         quantities = subject_quantities(self.case.spec)
         own = zip(quantities, paths.evaluate(list(quantities.values()), entries[starts]), strict=True)
         columns = {name + "_model" * (name in MEASURES): column for name, column in own}
@@ -145,7 +147,7 @@ def _covariates(model: Any, doses: list[Dose], given: Any) -> Any:
     columns = {} if given is None else {name: given[name] for name in given}
     varied = any(np.ndim(value) for value in columns.values())
     exprs = [*spec.expressions, *(expr for _, expr in spec.individuals), *(dose.amount for dose in doses)]
-    exprs += [endpoint.lloq for endpoint in spec.endpoints]
+    exprs += [endpoint.lloq for endpoint in spec.endpoints if endpoint.lloq is not None]
     needed = {x.name.column for expr in exprs if isinstance(expr, Expr) for x in expr.leaves if x.op == "covariate"}
     for block in spec.blocks:
         if block.per and not names.find(block.per, list(columns)):

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
-from scipy.special import chdtr, chdtrc, ndtr, ndtri
+from scipy.special import ndtri
 
 from pkfilter.data.regimen import counted
-from pkfilter.diagnostics.bins import AXES, bin_numbers, clock
+from pkfilter.diagnostics.bins import AXES, clock
 from pkfilter.diagnostics.case import Case
+from pkfilter.diagnostics.normality import MEANINGS, check_normality
 from pkfilter.diagnostics.one_step import predictive_shares
 from pkfilter.diagnostics.replicates import replicate
 from pkfilter.diagnostics.rows import time_after_dose
@@ -27,13 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ALARM = 0.01  # for all the tests together
-_MEANINGS = {
-    "mean": "the mean is not 0: the predictions are off",
-    "sd": "the SD is not 1: the model's variability is off",
-    "trend": "the mean changes over time, which points to the structural model",
-    "lag": "neighbours are correlated, which points to missing system noise or structure",
-    "shape": "the shape is not normal: look at outliers and the error law",
-}
+_CALIBRATING = 200  # simulated studies whose own NPDE calibrate the checks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +35,7 @@ class Residuals(Tabular):
     """`table` has a row for each observation. `checks` tests each endpoint's against independent N(0, 1) numbers."""
 
     table: pd.DataFrame
+    checks: pd.DataFrame
     kind: str
     axis: str
     seed: int
@@ -49,20 +44,15 @@ class Residuals(Tabular):
     def times(self) -> pd.Series:
         return self.table["TIME"] if self.axis == "time" else self.table["TAD"].fillna(0)
 
-    @cached_property
-    def checks(self) -> pd.DataFrame:
-        groups = self.table.assign(TIME=self.times).groupby("endpoint", sort=False)
-        return pd.DataFrame([_checks(rows) for _, rows in groups], pd.Index([name for name, _ in groups]))
-
     @property
     def faults(self) -> list[str]:
         """What the checks reject, at 1% for all of them together."""
-        tested = self.checks[[f"p_{name}" for name in _MEANINGS]]
+        tested = self.checks[[f"p_{name}" for name in MEANINGS]]
         limit = _ALARM / tested.size
         return [
             f"{endpoint}: {meaning} (p = {p:.2g})."
             for endpoint, row in tested.iterrows()
-            for meaning, p in zip(_MEANINGS.values(), row, strict=True)
+            for meaning, p in zip(MEANINGS.values(), row, strict=True)
             if p < limit
         ]
 
@@ -104,7 +94,7 @@ def residuals(
     u = _uniforms(case, "one step")
     below, above = below + u * at, above + (1 - u) * at
     normal = np.where(below < above, 1, -1) * ndtri(np.maximum(np.minimum(below, above), 1e-300))
-    return _result(case, normal, "One-step-ahead quantile residuals", axis)
+    return _result(case, normal[None], "One-step-ahead quantile residuals", axis)
 
 
 def npde(
@@ -123,10 +113,10 @@ def npde(
     """
     case = Case.of(model, data, params, seed)
     clock(case.binding, axis)
-    if counted(replicates, "replicates") < 200:
-        raise OptionError(f"NPDE need at least 200 replicates to estimate correlations, not {replicates}.")
+    if counted(replicates, "replicates") < _CALIBRATING:
+        raise OptionError(f"NPDE need at least {_CALIBRATING} replicates, not {replicates}.")
     values = replicate(case, replicates, "npde").values
-    normal, marginal = np.empty((2, values.shape[1]))
+    normal, marginal = np.empty((1 + _CALIBRATING, values.shape[1])), np.empty(values.shape[1])
     ends = np.searchsorted(case.observed, case.table.offsets)
     run = replicates // 40  # a long record is decorrelated in runs, each against the run before it too
     for label, begin, end in zip(case.table.subjects, ends[:-1], ends[1:], strict=True):
@@ -136,8 +126,9 @@ def npde(
             part = scores[:, max(first - run, 0) : first + run]
             root = np.linalg.cholesky(part.T @ part / len(part) + 1e-9 * np.eye(part.shape[1]))
             white = solve_triangular(root, part.T, lower=True)[min(first, run) :]
-            normal[begin + first : begin + first + len(white)] = (white < white[:, :1]).sum(axis=1)
-    result = _result(case, ndtri((normal + 0.5) / len(values)), "NPDE", axis)
+            ranks = white.argsort(axis=1).argsort(axis=1)[:, : len(normal)]
+            normal[:, begin + first : begin + first + len(white)] = ndtri((ranks.T + 0.5) / len(values))
+    result = _result(case, normal, "NPDE", axis)
     result.table["npd"] = marginal
     return result
 
@@ -157,30 +148,12 @@ def _uniforms(case: Case, purpose: str) -> Floats:
 
 
 def _result(case: Case, normal: Floats, kind: str, axis: str) -> Residuals:
+    """From the residuals [study, observation], where study 0 is the real one."""
     table = case.observations()
     table.insert(2, "TAD", time_after_dose(case.binding)[case.observed])
-    return Residuals(table.assign(residual=normal), kind, axis, case.seed)
-
-
-def _checks(rows: pd.DataFrame) -> dict[str, float]:
-    from scipy.stats import shapiro
-
-    z, n = rows["residual"].to_numpy(), len(rows)
-    centred = z - z.mean()
-    squares = centred @ centred
-    bins = np.unique(bin_numbers(rows["TIME"].to_numpy()), return_inverse=True)[1]
-    trend = (np.bincount(bins, centred) ** 2 / np.bincount(bins)).sum()
-    neighbours = rows["ID"].to_numpy()[1:] == rows["ID"].to_numpy()[:-1]
-    pairs = int(neighbours.sum())
-    lag = float((centred[1:] * centred[:-1])[neighbours].mean() / z.var()) if pairs and squares else np.nan
-    return {
-        "n": n,
-        "mean": z.mean(),
-        "sd": np.sqrt(squares / (n - 1)) if n > 1 else np.nan,
-        "lag_1": lag,
-        "p_mean": 2 * ndtr(-abs(z.mean()) * np.sqrt(n)),
-        "p_sd": 2 * min(chdtr(n - 1, squares), chdtrc(n - 1, squares)) if n > 1 else np.nan,
-        "p_trend": chdtrc(bins.max(), trend) if bins.max() else np.nan,
-        "p_lag": 2 * ndtr(-abs(lag) * np.sqrt(pairs)),
-        "p_shape": shapiro(z[:: n // 5000 + 1]).pvalue if n > 2 and squares else np.nan,  # its p-value holds to 5,000
+    times, subjects = clock(case.binding, axis)[case.observed], case.binding.subject[case.observed]
+    checks = {
+        name: check_normality(normal[:, rows], times[rows], subjects[rows])
+        for name, rows in table.groupby("endpoint", sort=False).indices.items()
     }
+    return Residuals(table.assign(residual=normal[0]), pd.DataFrame.from_dict(checks, "index"), kind, axis, case.seed)

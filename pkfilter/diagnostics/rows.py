@@ -13,13 +13,15 @@ from pkfilter.data.table import EventTable
 from pkfilter.data.timeline import DOSE, OBSERVE, SAME_TIME, START, Timeline, build_timeline, ragged_range
 from pkfilter.filters.grid import Floats
 
+AFTER_DOSE = 100 * SAME_TIME  # relative: a row at the very time of an implied dose would come before it
 _LEAST_IN_A_GAP = 4
 
 
 def take_rows(table: EventTable, rows: Indices, sizes: Indices, subjects: pd.Index, **changed: Any) -> EventTable:
     """The table whose subject i has the next `sizes[i]` of `rows`, with some fields `changed`."""
     arrays = {field.name: getattr(table, field.name) for field in fields(table) if field.name != "offsets"}
-    parts = {name: array[rows] for name, array in arrays.items() if isinstance(array, np.ndarray | pd.Categorical)}
+    parts: dict[str, Any] = {}
+    parts |= {name: array[rows] for name, array in arrays.items() if isinstance(array, np.ndarray | pd.Categorical)}
     parts |= {"covariates": table.covariates.take(rows).reset_index(drop=True), "position": np.arange(len(rows))}
     return replace(table, subjects=subjects, offsets=np.concatenate([[0], np.cumsum(sizes)]), **parts | changed)
 
@@ -55,11 +57,11 @@ def refined(binding: Binding, points: int, since: float = -np.inf) -> EventTable
     follows_dose = np.bincount(moment, dosed)[moment[gaps - 1]] > 0
     gap, done = np.repeat(gaps, counts + 1), ragged_range(counts + 1) / np.repeat(counts, counts + 1)
     elapsed = ops["span"][gap] * done ** np.repeat(1 + follows_dose, counts + 1)
-    # A row at the very time of an implied dose would come before it.
-    elapsed += (done == 0) * 100 * SAME_TIME * (1 + np.abs(ops["time"][gap]))
+    elapsed += (done == 0) * AFTER_DOSE * (1 + np.abs(ops["time"][gap]))
     time = np.where(done == 1, ops["time"][gap], np.minimum(ops["time"][gap - 1] + elapsed, ops["time"][gap]))
     wanted = np.where(done == 0, np.repeat(follows_dose, counts + 1), (done < 1) | dosed[gap])
-    gap, time = (np.concatenate(pair) for pair in zip((gap[wanted], time[wanted]), _ends(timeline), strict=True))
+    ending, ends = _ends(timeline)
+    gap, time = np.append(gap[wanted], ending), np.append(time[wanted], ends)
     gap, time = gap[time >= since], time[time >= since]
 
     following = np.searchsorted(timeline.recorded, gap)

@@ -17,7 +17,6 @@ from pkfilter.diagnostics.rows import refined
 from pkfilter.display import Tabular
 from pkfilter.errors import OptionError
 from pkfilter.filters.grid import Floats
-from pkfilter.filters.paths import Paths
 from pkfilter.model.expression import Expr, leaf
 from pkfilter.model.functions import truncate_roots
 from pkfilter.model.spec import Spec
@@ -30,8 +29,7 @@ if TYPE_CHECKING:
 class SubjectDraws(NamedTuple):
     rows: slice  # of the fine table
     weights: Floats
-    paths: Floats  # [quantity, draw, row]
-    quiet: Floats  # the same, with each draw's effects and no system noise
+    paths: list[Floats]  # each [quantity, draw, row]
 
 
 def path_quantities(spec: Spec) -> dict[str, Expr]:
@@ -44,25 +42,27 @@ def on_fine_grid(case: Case, points: int) -> Case:
     return case.on(refined(case.binding, counted(points, "points")))
 
 
-def subject_draws(fine: Case, exprs: list[Expr], draws: int) -> Iterator[SubjectDraws]:
-    """Weighted draws of `exprs` at every row, subject by subject."""
+def subject_draws(fine: Case, exprs: list[Expr], draws: int, fresh: bool = False) -> Iterator[SubjectDraws]:
+    """Weighted draws of `exprs` at every row, subject by subject.
+
+    The paths are those given the data, those of the same effects with no noise and, if asked, those with `fresh` noise.
+    """
     offsets = fine.table.offsets
     still = fine.without_noise.launcher
     found = condition(fine, np.ones(len(fine.table), bool))
     with Progress("paths", "subjects", fine.table.n_subjects) as progress:
         for part, paths in found.draws(counted(draws, "draws", 64)):
             quiet = run_again(still, paths, paths.normals) if fine.spec.is_stochastic else paths
+            kinds = [paths, quiet]
+            if fresh:
+                kinds.append(run_again(found.tuned.sampler.modes.launcher, paths, paths.normals, fine.seed, "fresh"))
             for subject, first, count in zip(*np.unique(part.subject, True, return_counts=True), strict=True):
                 weights, length = part.weights[first : first + count], offsets[subject + 1] - offsets[subject]
                 kept = np.flatnonzero(weights > 0)
                 entries = np.searchsorted(paths.path, first) + kept[:, None] * length + np.arange(length)
                 rows = slice(offsets[subject], offsets[subject + 1])
-                yield SubjectDraws(rows, weights[kept], _at(paths, exprs, entries), _at(quiet, exprs, entries))
+                yield SubjectDraws(rows, weights[kept], [np.stack(kind.evaluate(exprs, entries)) for kind in kinds])
                 progress.advance()
-
-
-def _at(paths: Paths, exprs: list[Expr], entries: Any) -> Floats:
-    return np.stack(paths.evaluate(exprs, entries))
 
 
 def weighted_quantiles(values: Floats, weights: Floats, levels: list[float]) -> Floats:
@@ -134,7 +134,7 @@ def smooth(
     fine, quantities = on_fine_grid(case, points), path_quantities(case.spec)
     table, n = fine.table, len(quantities)
     bands, ess = np.empty((4, n, len(table))), []
-    for rows, weights, paths, quiet in subject_draws(fine, list(quantities.values()), draws):
+    for rows, weights, (paths, quiet) in subject_draws(fine, list(quantities.values()), draws):
         bands[:3, :, rows] = weighted_quantiles(paths, weights, [(1 - level) / 2, 0.5, (1 + level) / 2])
         bands[3, :, rows] = weighted_quantiles(quiet, weights, [0.5])[0]
         ess.append(1 / (weights @ weights))

@@ -22,13 +22,22 @@ def scatter_values(axes: Any, x: Any, y: Any, censored: Any, colour: str = GREY)
         axes.scatter(x[censored], y[censored], color=ORANGE, marker="v", label="censored", **style | {"s": 18})
 
 
+def open_early_times(axes: Any, times: Any) -> None:
+    """A square-root axis, where the times crowd near zero."""
+    if np.min(times) >= 0 and np.median(times) < 0.3 * np.max(times):
+        axes.set_xscale("function", functions=(lambda t: np.sign(t) * np.sqrt(np.abs(t)), lambda s: s * np.abs(s)))
+        axes.set_xlim(0, 1.04 * np.max(times))
+        axes.set_xticks([float(f"{t:.1g}") for t in np.max(times) * np.array([0, 0.01, 0.05, 0.2, 0.4, 0.7])])
+        axes.xaxis.set_major_formatter("{x:g}")
+
+
 def shared_legend(figure: Figure) -> None:
     """One legend below the panels, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         entries |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     columns = max(int(figure.get_figwidth() // 2), 1)
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=columns, frameon=False)
 
 
 def plot_residuals(result: Residuals) -> Figure:
@@ -38,6 +47,7 @@ def plot_residuals(result: Residuals) -> Figure:
         over_time, over_prediction, quantiles = grid[3 * i : 3 * i + 3]
         _against(over_time, rows["TIME"], rows, AXES[result.axis])
         _against(over_prediction, rows["PRED"], rows, "PRED")
+        open_early_times(over_time, rows["TIME"])
         over_time.set_ylabel(f"residual of {literal(name)}")
         ordered, n = rows.sort_values("residual"), len(rows)
         rank = np.arange(1, n + 1)
@@ -74,6 +84,7 @@ def plot_predictive_check(result: PredictiveCheck, log: bool) -> Figure:
             points = result.points[(result.points["endpoint"] == endpoint) & (result.points["stratum"] == stratum)]
             scatter_values(axes, points["time"], points["value"], points["CENS"])
             axes.set_yscale("log" if log else "linear")
+        open_early_times(axes, table["last"][table["endpoint"] == endpoint])
         what = f"{literal(endpoint)}: {', '.join(rows['statistic'].unique())}"
         axes.set(xlabel=AXES[result.axis], ylabel=what, title="" if stratum == "all" else literal(stratum))
     figure.suptitle("Prediction-corrected predictive check" if result.corrected else "Visual predictive check")

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from scipy.special import ndtri
 
 from pkfilter.diagnostics.dosing import Exposure
@@ -38,11 +39,14 @@ def plot_exposure(result: Exposure) -> Figure:
     probabilities = np.linspace(0.005, 0.995, 199)
     for name, colour in zip(result.attainment.index, itertools.cycle(_COLOURS), strict=False):
         rows, people = (frame[frame["regimen"] == name] for frame in (result.profiles, result.subjects))
-        course.fill_between(rows["TIME"], rows["low"], rows["high"], color=colour, alpha=0.18, linewidth=0)
-        course.plot(rows["TIME"], rows["median"], color=colour, label=f" {literal(name)}")  # a leading _ would hide it
+        time = rows["TIME"] - rows["TIME"].iloc[0]
+        course.fill_between(time, rows["low"], rows["high"], color=colour, alpha=0.18, linewidth=0)
+        course.plot(time, rows["median"], color=colour, label=f" {literal(name)}")  # a leading _ would hide it
         for axes, measure in zip(others, _TITLES, strict=True):
             axes.plot(people[measure].quantile(probabilities), probabilities, color=colour)
-    course.set(xlabel="time", ylabel=f"{literal(result.endpoint)}: median and {result.level:.0%} range")
+    course.set(
+        xlabel="time within the window", ylabel=f"{literal(result.endpoint)}: median and {result.level:.0%} range"
+    )
     for axes, (measure, title) in zip(others, _TITLES.items(), strict=True):
         axes.set(xlabel=title, ylabel="share of subjects below", ylim=(0, 1))
         if measure in result.target:
@@ -68,6 +72,8 @@ def plot_tails(result: TailCheck) -> Figure:
             axes.axhline(limit, color=GREY, linewidth=0.8, linestyle=":", label="limit")
         if min(curve.min() for curve in curves) > 0:
             axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.4)))
         axes.set_xticks(ndtri(ticks), [f"{100 * p:g}" for p in ticks])
         axes.set(xlabel="percentile", ylabel=_TITLES.get(name, literal(name)))
     shared_legend(figure)

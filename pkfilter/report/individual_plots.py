@@ -10,7 +10,7 @@ from pkfilter.diagnostics.bins import AXES
 from pkfilter.diagnostics.effects import IndividualEffects
 from pkfilter.diagnostics.pushes import SystemNoise
 from pkfilter.diagnostics.smoothing import SmoothedPaths
-from pkfilter.report.diagnostic_plots import scatter_values, shared_legend
+from pkfilter.report.diagnostic_plots import open_early_times, scatter_values, shared_legend
 from pkfilter.report.figures import BLUE, GREY, ORANGE, RED, literal, panels
 
 _MOST_LABELS = 20
@@ -83,6 +83,7 @@ def plot_pushes(result: SystemNoise) -> Figure:
             half = rows["se"] * stdtrit(rows["subjects"] - 1, 0.975)
             band = rows["push"] - half, rows["push"] + half
             axes.fill_between(rows["time"], *band, color=RED, alpha=0.2, linewidth=0, label="its 95% interval")
+        open_early_times(axes, paths["time"])
         axes.set(xlabel=AXES[result.axis], ylabel=f"push on {literal(state)}")
     figure.suptitle("Where the system noise pushed the path")
     shared_legend(figure)
