@@ -17,11 +17,13 @@ from pkfilter.likelihood.problem import Problem
 from pkfilter.likelihood.sampling import normalised
 from pkfilter.likelihood.steps import refine
 from pkfilter.likelihood.surface import Surface
-from pkfilter.likelihood.tuning import Tuned
+from pkfilter.likelihood.tuning import Tuned, improve
 
 _REPLICATES = 8
 _ROUNDS = 6
+_UNEVEN = 3.0  # the relative variance of one draw, above which its proposal is refitted
 _AIM = 0.75  # of the variance allowed
+_MOST_WORK = 1e11  # lane-steps for 25 subjects: some minutes
 _MOST_DRAWS = 2**17  # for one subject in one replicate
 
 
@@ -60,16 +62,23 @@ def differences(cases: Sequence[Case], purpose: Any, target: float) -> Differenc
         own = weights.var(axis=-1, ddof=1) / len(runs)
         paired = (weights[:, None] - weights[None]).var(axis=-1, ddof=1) / len(runs)
         excess = paired.sum(axis=-1).max() / target**2
-        if excess <= 1 or round_ == _ROUNDS - 1:
+        affordable = _MOST_WORK * max(1, len(draws) / 25) / (len(runs) * _work(surfaces, draws))
+        if excess <= 1 or affordable < 1.5 or round_ == _ROUNDS - 1:
             break
+        wanted = min(excess / _AIM, affordable)
         spread = paired.max(axis=(0, 1)) * len(runs) * draws
         spread = np.sqrt(spread + 0.2 * np.median(spread))  # a few replicates can make a subject look too precise
-        ideal = spread * spread.sum() / (_AIM * _REPLICATES * target**2)
+        ideal = spread * spread.sum() * wanted / (excess * _REPLICATES * target**2)
         grown = 2 ** np.round(np.log2(np.clip(ideal, draws, np.minimum(64 * draws, _MOST_DRAWS)))).astype(np.int64)
-        if excess > 3 and grown.sum() > 1.5 * draws.sum():
+        uneven = own * len(runs) * draws > _UNEVEN
+        if wanted > 4 and uneven.any() and round_ < 2:
+            # More draws from a proposal that misses part of a posterior are slow to help.
+            surfaces = [_refitted(*each, (purpose, round_)) for each in zip(cases, surfaces, uneven, strict=True)]
+            draws, runs, more = np.where(uneven.any(axis=0), 4 * draws, draws), [], _REPLICATES
+        elif wanted > 4 and grown.sum() > 1.5 * draws.sum():
             draws, runs, more = grown, [], _REPLICATES
         else:
-            more = int(np.ceil(min(len(runs) * (excess / _AIM - 1), 8 * _REPLICATES)))
+            more = int(np.ceil(min(len(runs) * (wanted - 1), 8 * _REPLICATES)))
     totals = (logliks + own / 2).sum(axis=1)  # the log of a mean falls short by half its variance
     return Differences(totals, np.sqrt(own.sum(axis=1)), np.sqrt(paired.sum(axis=-1)))
 
@@ -81,12 +90,23 @@ def _first_draws(surface: Surface) -> np.ndarray:
     return 2 ** np.round(np.log2(np.clip(most / 4, 32, _MOST_DRAWS))).astype(np.int64)
 
 
+def _refitted(case: Case, surface: Surface, subjects: np.ndarray, purpose: Any) -> Surface:
+    tuned = replace(surface.tuned, variance=surface.tuned.variance.copy())
+    tasks = np.flatnonzero(np.repeat(subjects, surface.problem.n_groups))
+    return Surface.of(improve(tuned, case.values, tasks, purpose), purpose)
+
+
+def _sized(surface: Surface, draws: np.ndarray) -> Surface:
+    count, single = np.repeat(draws, surface.problem.n_groups), surface.tuned.sampler.particles == 1
+    size = np.where(single, np.minimum(count, 2 * SOBOL_POINTS), surface.size)
+    return replace(surface, size=size, count=size * -(-count // size))
+
+
+def _work(surfaces: Sequence[Surface], draws: np.ndarray) -> float:
+    return 1 + sum(float(_sized(surface, draws).count @ surface.tuned.sampler.cost()) for surface in surfaces)
+
+
 def _replicate(cases: Sequence[Case], surfaces: Sequence[Surface], draws: np.ndarray, purpose: Any) -> Floats:
     """[case, subject]."""
-    rows = []
-    for case, surface in zip(cases, surfaces, strict=True):
-        count, single = np.repeat(draws, surface.problem.n_groups), surface.tuned.sampler.particles == 1
-        size = np.where(single, np.minimum(count, 2 * SOBOL_POINTS), surface.size)
-        sized = replace(surface, size=size, count=size * -(-count // size), purpose=purpose)
-        rows.append(sized.sample(case.values, surface.modes).subjects)
-    return np.array(rows)
+    drawn = [replace(_sized(surface, draws), purpose=purpose) for surface in surfaces]
+    return np.array([each.sample(case.values, each.modes).subjects for case, each in zip(cases, drawn, strict=True)])

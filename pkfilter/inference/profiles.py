@@ -38,7 +38,7 @@ def profile(
     name: Any = None,
     level: float = 0.95,
     *,
-    mcse: float = 0.05,
+    mcse: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -49,10 +49,12 @@ def profile(
     parameters' Series; these give a `Profile`. A list of them, a mapping from names to them, or None for every
     parameter gives `Profiles`. A tuple of two gives their `Contour`.
 
-    `mcse` is the Monte Carlo error wanted for the drop in log-likelihood at each end. `seed` defaults to the fit's.
+    `mcse` is the Monte Carlo error wanted for the drop in log-likelihood at each end: by default 0.05, and 0.1 on a
+    contour. `seed` defaults to the fit's.
     """
-    fit, level, mcse = reseeded(fit, seed), between(level, "level", 0, 1), between(mcse, "mcse", 0)
+    fit, level = reseeded(fit, seed), between(level, "level", 0, 1)
     quantities, is_pair = as_quantities(fit.spec, name), isinstance(name, tuple)
+    mcse = (0.1 if is_pair else 0.05) if mcse is None else between(mcse, "mcse", 0)
     if is_pair and len(quantities) != 2:
         raise OptionError("A tuple asks for the contour of two quantities. For several profiles, pass a list.")
     routes: list[Route] = [((quantity,), sign) for quantity in quantities for sign in (-1, 1)]
@@ -112,7 +114,7 @@ class _Tracer:
             return Trace("higher", np.tile(model.point.values, (3, 1)), [], 0)
         measures = [_measure(model.coordinates, quantity) for quantity in quantities]
         if len(measures) == 1:
-            course, strides = Course(lambda x: heading * measures[0](x)), _STRIDES
+            course, strides = Course(lambda values: heading * measures[0](values)), _STRIDES
         else:
             course, strides = _ray(model, measures, heading), 1
         purpose = ("profile", *(quantity.name for quantity in quantities), heading)
@@ -120,15 +122,15 @@ class _Tracer:
 
 
 def _measure(coordinates: Coordinates, quantity: Quantity) -> Function:
-    """A function of x that rises with the quantity: its own axis, if it has one."""
+    """A function that rises with the quantity: its own axis, if it has one, since that has no infinite slope."""
     name = quantity.parameter
     if name is None or coordinates.spec.parameter(name).role in ("corr", "share"):
-        return lambda x: quantity(coordinates.values(x))
-    i = coordinates.names.index(name)
+        return quantity
+    axis = coordinates.axes[coordinates.names.index(name)]
     with np.errstate(divide="ignore"):
-        first, last = coordinates.axes[i].to_value(np.array([coordinates.low[i], coordinates.high[i]]))
+        first, last = axis.to_value(np.array([axis.low, axis.high]))
     sign = 1 if last > first else -1
-    return lambda x: sign * x[..., i]
+    return lambda values: sign * axis.to_x(quantity(values))
 
 
 def _ray(model: Quadratic, measures: list[Function], angle: float) -> Course:
@@ -141,11 +143,11 @@ def _ray(model: Quadratic, measures: list[Function], angle: float) -> Course:
     turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]]).round(12)
     along, across = turn @ np.linalg.inv(np.linalg.cholesky(covariance))
 
-    def offsets(x: np.ndarray) -> np.ndarray:
-        return np.stack([measure(x) for measure in measures], axis=-1) - origin
+    def offsets(values: np.ndarray) -> np.ndarray:
+        return np.stack([measure(values) for measure in measures], axis=-1) - origin
 
-    origin = np.array([measure(model.x) for measure in measures])
-    return Course(lambda x: offsets(x) @ along, lambda x: offsets(x) @ across)
+    origin = np.array([measure(model.point.values) for measure in measures])
+    return Course(lambda values: offsets(values) @ along, lambda values: offsets(values) @ across)
 
 
 def _end(spec: Spec, quantity: Quantity, trace: Trace, sign: int) -> tuple[float, float]:
@@ -154,7 +156,7 @@ def _end(spec: Spec, quantity: Quantity, trace: Trace, sign: int) -> tuple[float
         return math.nan, math.nan
     before, value, after = map(float, quantity(trace.end))
     if trace.status == "found":
-        return value, abs(after - before) / 2
+        return value, math.inf if math.isnan(after) else abs(after - before) / 2
     parameter = spec.parameter(quantity.parameter) if quantity.parameter else None
     limit = sign * math.inf if parameter is None else parameter.upper if sign > 0 else parameter.lower
     # The search stops just short of a bound at which the model has no meaning, such as df = 2.

@@ -15,23 +15,23 @@ from pkfilter.filters.grid import Floats
 from pkfilter.inference.coordinates import Coordinates
 from pkfilter.likelihood.surface import Point
 
-Function = Callable[[Floats], Floats]  # [...] from [..., axis]
+Function = Callable[[Floats], Floats]  # [...] from [..., parameter]
 _STEP = 1e-6
 _SLACK = 1e-3  # in standard errors, or in log-likelihood
 
 
 class Course(NamedTuple):
-    """A way through the coordinates, on which `progress` grows and `drift`, if there is one, stays zero."""
+    """A way through the parameters, on which `progress` grows and `drift`, if there is one, stays zero."""
 
     progress: Function
     drift: Function | None = None
 
 
 def slope(function: Function, x: Floats, coordinates: Coordinates) -> Floats:
-    """The gradient, by differences that stay in the box."""
+    """The gradient in x, by differences that stay in the box."""
     steps = _STEP * np.maximum(np.abs(x), 1)
     steps = np.where(x + steps <= coordinates.high, steps, -steps)
-    here, *there = function(np.vstack([x, x + np.diag(steps)]))
+    here, *there = function(coordinates.values(np.vstack([x, x + np.diag(steps)])))
     with np.errstate(invalid="ignore"):
         return np.nan_to_num((np.array(there) - here) / steps, posinf=0, neginf=0)
 
@@ -50,6 +50,9 @@ class Quadratic:
         step = x - self.x
         return float(self.gradient @ step - step @ self.curvature @ step / 2)
 
+    def progress(self, course: Course, x: Floats | None = None) -> float:
+        return float(course.progress(self.coordinates.values(self.x if x is None else x)))
+
     def moved(self, x: Floats, point: Point, gradient: Floats, shortest: float) -> "Quadratic":
         """The model about another point, by Powell's damped update. Steps under `shortest` teach nothing."""
         step, turn, curvature = x - self.x, self.gradient - gradient, self.curvature
@@ -67,8 +70,13 @@ class Quadratic:
         return float(np.sqrt(gradient @ self.covariance @ gradient)) or 1.0
 
     @property
+    def units(self) -> Floats:
+        """A long step along each axis: 1 on a log scale, and as much in proportion on a linear one."""
+        return np.where(np.isinf(self.coordinates.low), np.maximum(np.abs(self.x), 1), 1)
+
+    @property
     def covariance(self) -> Floats:
-        return np.linalg.inv(self.curvature + np.diag(0.1 / np.maximum(np.abs(self.x), 1) ** 2))
+        return np.linalg.inv(self.curvature + np.diag(0.1 / self.units**2))
 
     def best(self, radius: Floats, course: Course | None = None, least: float = 0.0) -> Floats | None:
         """The highest point with a progress of `least` or more. None if there is none within `radius`."""
@@ -78,7 +86,7 @@ class Quadratic:
     def farthest(self, radius: Floats, course: Course, gain: float) -> Floats | None:
         """The point of most progress among those that gain `gain`, which is usually negative."""
         constraints = [self._model(gain), *self._on(course)]
-        progress = self._constraint("ineq", course.progress, float(course.progress(self.x)))
+        progress = self._constraint("ineq", course.progress, self.progress(course))
         return self._solve(progress, constraints, radius)
 
     @property
@@ -98,10 +106,10 @@ class Quadratic:
         }
 
     def _constraint(self, kind: str, function: Function, level: float) -> dict[str, Any]:
-        unit = self.error(function)
+        unit, values = self.error(function), self.coordinates.values
         return {
             "type": kind,
-            "fun": lambda x: np.nan_to_num((function(x) - level) / unit, nan=-1e6, posinf=1e6, neginf=-1e6),
+            "fun": lambda x: np.nan_to_num((function(values(x)) - level) / unit, nan=-1e6, posinf=1e6, neginf=-1e6),
             "jac": lambda x: slope(function, x, self.coordinates) / unit,
         }
 

@@ -10,14 +10,17 @@ import numpy as np
 import pandas as pd
 
 from pkfilter.filters.grid import Floats
+from pkfilter.inference.objective import Objective
 from pkfilter.inference.optimiser import Optimum, Position
 from pkfilter.inference.quantities import estimated
 from pkfilter.inference.result import Fit
-from pkfilter.inference.uncertainty import groups, invert
+from pkfilter.inference.uncertainty import Ridges, find_ridges, groups, invert, is_weak, moves_along
 from pkfilter.kernels.random import stream
 from pkfilter.likelihood.loglik import compute
 from pkfilter.likelihood.problem import Options
 from pkfilter.workers import run_all
+
+_SUBJECTS_PER_AXIS = 4  # with so many, the scores' outer product is not singular by chance
 
 
 def as_fit(optimum: Optimum) -> Fit:
@@ -43,9 +46,14 @@ def uncertainty(position: Position, information: Floats, spread: Floats | None =
     """A fit's `cov`, `on_bound` and `confounded`. Given the `spread` of the total score, `cov` is the sandwich."""
     coordinates = position.objective.coordinates
     names = estimated(coordinates.spec)
-    jacobian = coordinates.jacobian(position.x)[np.isin(coordinates.spec.names, names)][:, ~position.on_bound]
-    inverse = invert(information)
-    affected = inverse.affects(jacobian)
+    whole, free = coordinates.jacobian(position.x)[np.isin(coordinates.spec.names, names)], ~position.on_bound
+    jacobian, ridges = whole[:, free], _ridges(position, information)
+    if ridges is None:
+        inverse = invert(information)
+        affected = inverse.affects(jacobian)
+    else:
+        inverse = invert(information, ridges=ridges.among(free), second=ridges.product[np.ix_(free, free)])
+        affected = np.hstack([inverse.affects(jacobian), moves_along(whole, ridges.directions, ridges.scales)])
     on_bound = [name for name, there in zip(coordinates.names, position.on_bound, strict=True) if there]
     on_bound = [name for name, row in zip(names, jacobian, strict=True) if name in on_bound or not row.any()]
     lever = jacobian @ inverse.covariance
@@ -58,6 +66,19 @@ def uncertainty(position: Position, information: Floats, spread: Floats | None =
         "on_bound": tuple(on_bound),
         "confounded": groups(names, affected),
     }
+
+
+def _ridges(position: Position, information: Floats) -> Ridges | None:
+    """Looks for ridges with new draws, if there may be one and the subjects are enough to show it."""
+    (subjects, size), objective = position.scores.shape, position.objective
+    are_many = subjects >= _SUBJECTS_PER_AXIS * size
+    if subjects < size + 2 or not (is_weak(information) or (are_many and is_weak(position.scores.T @ position.scores))):
+        return None
+    other = Objective(replace(objective.surface, purpose="ridges"), objective.coordinates, objective.effort)
+    again = other.slopes(position.x, other.surface.at(position.point.values, position.point.modes))[0]
+    curvature, free = np.diag(np.diag(position.metric)), ~position.on_bound
+    curvature[np.ix_(free, free)] = information
+    return find_ridges(position.scores, again, None if are_many else curvature)
 
 
 def replicate_options(options: Options, *purpose: Any) -> Options:

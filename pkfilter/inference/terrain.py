@@ -1,5 +1,6 @@
 """The likelihood about a fit, as a profile explores it: optima under a constraint, and checks with fresh draws."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,14 +12,20 @@ from pkfilter.inference.objective import Effort, Objective
 from pkfilter.inference.optimiser import Position, begin_round
 from pkfilter.inference.quadratic import Course, Quadratic
 from pkfilter.inference.result import Fit
+from pkfilter.inference.scaling import choose_coordinates
 from pkfilter.likelihood.modes import search_widely
 from pkfilter.likelihood.steps import PRECISION, refine
 from pkfilter.likelihood.surface import Point, Surface
 from pkfilter.likelihood.tuning import tune
 
 _SETTLED = 0.01  # the gain that a step may still promise
-_STEPS = 40
+_ITERATIONS = 40
+_MOST_STEPS = 500
 HIGHER = 0.1  # what a point must gain to count as a better optimum
+
+
+class OutOfReach(Exception):
+    """A point needs too many time steps to be sampled. The argument is its drop by the Laplace approximation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,42 +34,34 @@ class Terrain:
 
     objective: Objective
     top: float
-    anchor: Floats  # where the surface was planned
     summit: Case
+    most_steps: float  # for the average subject
 
     @classmethod
     def around(cls, fit: Fit) -> tuple["Terrain", Quadratic, bool]:
         """The terrain, the model at its optimum next to the estimates, and whether that is truly higher than they."""
         position = begin_round(fit.problem, fit.values, None, Effort())
         objective, x, point = position.objective, position.x, position.point
-        terrain = cls(objective, point.total, x, Case(objective.surface.tuned, point.values))
+        most_steps = max(_MOST_STEPS, 10 * point.modes.grid.n_steps.mean())
+        terrain = cls(objective, point.total, Case(objective.surface.tuned, point.values), most_steps)
         start = Quadratic(objective.coordinates, x, point, position.scores.sum(axis=0), _curvature(fit, position))
         model, height = terrain.settle(start) or (start, point.total)
         is_higher = height > point.total + HIGHER
         if is_higher:  # a surface flatters its own optimum
-            drop, error = terrain.check(model, "summit", HIGHER / 2)[2:]
-            is_higher = drop < -HIGHER - 2 * error
+            with suppress(OutOfReach):
+                drop, error = terrain.check(model, "summit", HIGHER / 2)[2:]
+                is_higher = drop < -HIGHER - 2 * error
         return replace(terrain, top=height), model, is_higher
 
     @property
     def noise(self) -> float:
         return self.objective.surface.noise
 
-    def radius(self, x: Floats, size: float) -> Floats:
-        """`size` along a log scale, and as much in proportion along a linear one."""
-        coordinates = self.objective.coordinates
-        return size * np.where(np.isinf(coordinates.low), np.maximum(np.abs(x), 1), 1)
-
-    def distance(self, x: Floats, other: Floats) -> float:
-        """The longest move along an axis, on a log scale."""
-        linear = np.isinf(self.objective.coordinates.low)
-        return float(np.abs(np.where(linear, np.arcsinh(x) - np.arcsinh(other), x - other)).max())
-
     def point(self, x: Floats, near: Quadratic) -> Point:
-        values = self.objective.coordinates.values(x)
+        values = near.coordinates.values(x)
         point = self.objective.surface.at(values, near.point.modes)
         self.objective.effort.add(1)
-        if not self.objective.coordinates.is_valid(values):
+        if not near.coordinates.is_valid(values):
             point.subjects[:] = -np.inf
         return point
 
@@ -72,20 +71,28 @@ class Terrain:
 
     def settle(self, model: Quadratic, course: Course | None = None) -> tuple[Quadratic, float] | None:
         """Re-optimises without losing progress on `course`. Gives the last model and the maximum, if it succeeds."""
-        least = float(course.progress(model.x)) if course else 0.0
+        least = model.progress(course) if course else 0.0
         size, allowed = 1.0, _SETTLED + 0.02 * len(model.x) * bool(self.noise)
-        for _ in range(_STEPS):
-            x = model.best(self.radius(model.x, size), course, least)
+        for _ in range(_ITERATIONS):
+            x = model.best(size * model.units, course, least)
             if x is None:
                 return None
             if (promised := model.gain(x)) < allowed:
                 return model, model.point.total + max(promised, 0) * (not self.noise)
-            point, length = self.point(x, model), self.distance(x, model.x)
+            point, length = self.point(x, model), np.abs((x - model.x) / model.units).max()
             if point.total - model.point.total > 0.05 * promised - 3 * self.noise:
                 model, size = self.model(x, point, model), min(2 * size, 2.0)
             else:
                 size = length / 4
         return None
+
+    def refreshed(self, model: Quadratic) -> tuple["Terrain", Quadratic]:
+        """With coordinates and a curvature that suit the model's point, and owe nothing to the way there."""
+        point = model.point
+        objective = replace(self.objective, coordinates=choose_coordinates(point.modes, point.values))
+        position = Position.of(objective, objective.coordinates.x(point.values), point)
+        fresh = Quadratic(objective.coordinates, position.x, point, position.scores.sum(axis=0), position.metric)
+        return replace(self, objective=objective), fresh
 
     def check(self, model: Quadratic, purpose: Any, mcse: float) -> tuple["Terrain", Quadratic, float, float]:
         """Plans a surface at the model's point, and measures the drop from the maximum with independent draws.
@@ -97,6 +104,9 @@ class Terrain:
         problem = self.objective.surface.problem
         modes, others = search_widely(model.point.modes, values)
         modes = refine(modes, values, problem.target)
+        if modes.grid.n_steps.mean() > self.most_steps:
+            coarse, fine = (problem.combine(values, each.laplace)[0].sum() for each in (model.point.modes, modes))
+            raise OutOfReach(self.top - model.point.total + coarse - fine)
         if modes.grid is not tuned.sampler.modes.grid:
             regridded = tuned.sampler.modes.on(modes.grid).solve(best, PRECISION)
             tuned = replace(tuned, sampler=replace(tuned.sampler, modes=regridded))
@@ -104,7 +114,7 @@ class Terrain:
         found = differences([Case(tuned, best), here], purpose, mcse)
         drop, surface = float(found.logliks[0] - found.logliks[1]), Surface.of(here.tuned, "fit")
         objective, point = Objective(surface, model.coordinates, self.objective.effort), surface.at(values)
-        terrain = Terrain(objective, point.total + drop, model.x, Case(tuned, best))
+        terrain = Terrain(objective, point.total + drop, Case(tuned, best), self.most_steps)
         return terrain, replace(model, point=point), drop, float(found.errors[0, 1])
 
 

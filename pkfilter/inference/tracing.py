@@ -7,6 +7,7 @@ the drop is measured again with independent draws, and the walk goes on from the
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,16 @@ import numpy as np
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.objective import Effort
 from pkfilter.inference.quadratic import Course, Quadratic
-from pkfilter.inference.terrain import HIGHER, Terrain
+from pkfilter.inference.terrain import HIGHER, OutOfReach, Terrain
 
 _MOST_POINTS = 50
 _MOST_FAILURES = 6
+_RESUMPTIONS = 3
 _CLOSE = 0.15  # to the cut-off, in log-likelihood; the model covers the rest
-_REPLAN = 3.0  # the distance after which steps and proposals are chosen again
+_TRUSTED = 0.4  # how far it may go for that
+_REPLAN = 1.8  # the distance after which steps and proposals are chosen again
 _FAR, _FARTHEST = 7.0, 24.0  # distances: a factor of 1,000, and nearly the end of a log scale
-_LEVEL = 0.02  # the change over a long step on a flat profile
+_LEVEL = 0.02  # the most that a flat profile changes in a unit of distance
 
 
 class Visit(NamedTuple):
@@ -35,7 +38,7 @@ class Visit(NamedTuple):
 class Trace(NamedTuple):
     """`end` has the values at the cut-off less its Monte Carlo error, at the cut-off, and at the cut-off plus it.
 
-    With the status "higher", it has those of a point above the maximum.
+    A row is NaN if the profile does not get there. With the status "higher", it has those of a point above the maximum.
     """
 
     status: str
@@ -62,22 +65,28 @@ class Walk:
 
     def trace(self) -> Trace:
         self.terrain = replace(self.terrain, objective=replace(self.terrain.objective, effort=Effort()))
-        status, error = self._walk()
-        end = np.tile(self.model.point.values, (3, 1))
-        if status == "found":
-            end = np.array([self._extrapolate(self.cutoff + shift * error) for shift in (-1, 0, 1)])
-            if self.strides > 1 and (beyond := self._aim(math.sqrt(2 * self.cutoff) + 0.4)) is not None:
-                self._advance(beyond)  # so that the curve is seen to cross the cut-off
+        origin, status, end = self.model, "failed", np.tile(self.model.point.values, (3, 1))
+        for _ in range(_RESUMPTIONS):
+            status, error = self._walk(origin)
+            if status != "found":
+                end = np.tile(self.model.point.values, (3, 1))
+                break
+            end = np.array([self._locate(self.cutoff + shift * error, origin) for shift in (-1, 0, 1)])
+            # One step more shows that the curve crosses the cut-off, and does not merely touch it.
+            beyond = self._aim(math.sqrt(2 * self.cutoff) + 0.4) if self.strides > 1 else None
+            if beyond is None or not self._advance(beyond) or self.drop > self.cutoff - 2 * error - self.terrain.noise:
+                break
+            status = "failed"
         return Trace(status, end, self.visits, self.terrain.objective.effort.evaluations)
 
     @property
     def _progress(self) -> float:
-        return float(self.course.progress(self.model.x))
+        return self.model.progress(self.course)
 
-    def _walk(self) -> tuple[str, float]:
+    def _walk(self, origin: Quadratic) -> tuple[str, float]:
         """The status, and the Monte Carlo error of the last drop."""
-        origin, start, last = self.model.x, self._progress, math.sqrt(2 * self.cutoff)
-        inside, outside, failures = start, math.inf, 0
+        anchor, start, last = self.model, origin.progress(self.course), math.sqrt(2 * self.cutoff)
+        inside, outside, failures = self._progress, math.inf, 0
         for _ in range(_MOST_POINTS):
             before, drop_before, status = self.model, self.drop, None
             root = math.sqrt(2 * max(self.drop, 0)) + last / self.strides
@@ -91,33 +100,48 @@ class Walk:
             elif wanted is None or not self._advance(wanted):
                 if (failures := failures + 1) == _MOST_FAILURES:
                     break
+                self._refresh()
                 continue
-            terrain, x = self.terrain, self.model.x
+            # On a long or winding way, the curvature that was carried along can end a search too soon.
+            is_stale = len(self.visits) - self._checked > self.strides + 2 or _distance(anchor, self.model) > _REPLAN
+            if is_stale:
+                self._refresh()
             inside, outside = (self._progress, outside) if self.drop < self.cutoff else (inside, self._progress)
-            narrow = outside - inside < 1e-3 * (inside - start)  # the profile jumps over the cut-off
-            is_level = abs(self.drop - drop_before) < _LEVEL + 3 * terrain.noise and terrain.distance(x, before.x) > 0.9
-            if abs(self.drop - self.cutoff) < _CLOSE + terrain.noise or narrow:
+            noise, narrow = self.terrain.noise, outside - inside < 1e-3 * (inside - start)  # a jump over the cut-off
+            length = _distance(before, self.model)
+            is_level = length > 0.5 and abs(self.drop - drop_before) < _LEVEL * length + 3 * noise
+            if self._is_at_cutoff(_CLOSE) or narrow:
                 status = status or "found"
-            elif self.drop < self.cutoff and terrain.distance(x, origin) > (_FAR if is_level else _FARTHEST):
+            elif self.drop < self.cutoff and _distance(origin, self.model) > (_FAR if is_level else _FARTHEST):
                 status = "flat"
-            if status or terrain.distance(x, terrain.anchor) > _REPLAN or self.drop < -HIGHER - 3 * terrain.noise:
-                error = self._check()
+            if status or is_stale or self.drop < -HIGHER - 3 * noise:
+                try:
+                    error, anchor = self._check(), self.model
+                except OutOfReach as limit:
+                    return "flat" if is_level and limit.args[0] < self.cutoff else "failed", math.nan
                 if not math.isfinite(self.drop):
                     break
                 if self.drop < -HIGHER - 2 * error:
                     return "higher", error
                 if status in ("bound", "flat") and self.drop < self.cutoff:
                     return status, error
-                if status and (narrow or abs(self.drop - self.cutoff) < 2 * _CLOSE + terrain.noise):
+                if status and (narrow or self._is_at_cutoff(2 * _CLOSE)):
                     return "found", error
                 inside, outside = (self._progress, math.inf) if self.drop < self.cutoff else (start, self._progress)
         return "failed", math.nan
 
+    def _refresh(self) -> None:
+        self.terrain, self.model = self.terrain.refreshed(self.model)
+        if self.visits and (settled := self.terrain.settle(self.model, self.course)):
+            self.model, self.drop = settled[0], self.terrain.top - settled[1]
+            if not math.isnan(self.visits[-1].drop):
+                self.visits[-1] = self.visits[-1]._replace(values=self.model.point.values, drop=self.drop)
+
     def _aim(self, root: float) -> float | None:
         """The progress at which the model expects this signed root."""
         gain = self.terrain.top - root**2 / 2 - self.model.point.total
-        x = self.model.farthest(self.terrain.radius(self.model.x, self.size), self.course, gain)
-        return None if x is None else float(self.course.progress(x))
+        x = self.model.farthest(self.size * self.model.units, self.course, gain)
+        return None if x is None else self.model.progress(self.course, x)
 
     def _is_stuck(self, wanted: float) -> bool:
         return wanted - self._progress < 1e-5 * min(self.size, 1) * self.model.error(self.course.progress)
@@ -125,7 +149,7 @@ class Walk:
     def _advance(self, wanted: float) -> bool:
         """Takes a step and re-optimises. A step that lands far below what the model promised is shortened first."""
         terrain, model, here = self.terrain, self.model, self._progress
-        radius, x = terrain.radius(model.x, 1.5 * self.size), None
+        radius, x = 1.5 * self.size * model.units, None
         for attempt in range(4):
             x = model.best(radius, self.course, wanted)
             if x is not None:
@@ -134,7 +158,7 @@ class Walk:
                 if shortfall < 3 + 3 * terrain.noise or (attempt == 3 and np.isfinite(shortfall)):
                     if settled := terrain.settle(terrain.model(x, point, model), self.course):
                         self.model, self.drop = settled[0], terrain.top - settled[1]
-                        self.size = min(self.size * 2, 3.0) if not attempt else max(self.size / 2, 0.1)
+                        self.size = min(self.size * 2, 2.0) if not attempt else max(self.size / 2, 0.1)
                         self.visits.append(Visit(self.model.point.values, self.drop))
                         return True
                     break
@@ -150,21 +174,60 @@ class Walk:
         """Measures the drop with independent draws, and spreads the correction over the steps since the last time."""
         promised = self.terrain.top - self.drop - self.model.point.total
         purpose = (self.purpose, len(self.visits))
-        self.terrain, self.model, drop, error = self.terrain.check(self.model, purpose, self.mcse)
+        # Far from both the maximum and the cut-off, no decision needs a precise drop.
+        mcse = max(self.mcse, min(abs(self.drop - self.cutoff) - _CLOSE, abs(self.drop)) / 4)
+        self.terrain, self.model, drop, error = self.terrain.check(self.model, purpose, mcse)
         correction, self.drop = drop - promised - self.drop, drop - promised
         recent = [i for i in range(self._checked, len(self.visits)) if not math.isnan(self.visits[i].drop)]
+        if abs(correction) > 1:  # the old surface was wrong here, and may have been on the way
+            self.visits[self._checked :] = [self.visits[i] for i in recent[-1:]]
+            recent = list(range(self._checked, len(self.visits)))
         if recent and math.isfinite(correction):
             drops = np.sqrt(np.abs([self.visits[i].drop for i in recent])) + 1e-9
             for i, share in zip(recent, np.minimum(drops / drops[-1], 1), strict=True):
                 self.visits[i] = Visit(self.visits[i].values, self.visits[i].drop + share * correction)
             self.visits[recent[-1]] = self.visits[recent[-1]]._replace(mcse=error)
         self._checked = len(self.visits)
+        if 2 * _CLOSE + 2 * error + self.terrain.noise < abs(correction) < math.inf:  # the ridge may have moved too
+            self._refresh()
         return error
 
-    def _extrapolate(self, drop: float) -> Floats:
-        """The values at which the model puts a drop close to the latest. At a jump, those of the latest point."""
-        model, x = self.model, None
-        if abs(self.drop - self.cutoff) < 2 * _CLOSE + self.terrain.noise:
-            gain = self.terrain.top - drop - model.point.total
-            x = model.farthest(self.terrain.radius(model.x, 2.0), self.course, gain)
-        return model.coordinates.values(model.x if x is None else x)
+    def _is_at_cutoff(self, tolerance: float) -> bool:
+        """A nearly level profile can be close to the cut-off and still far from crossing it."""
+        is_close = abs(self.drop - self.cutoff) < tolerance + self.terrain.noise
+        return is_close and (self.drop >= self.cutoff or self._extrapolate(self.cutoff) is not None)
+
+    def _extrapolate(self, drop: float) -> Floats | None:
+        """The values at which the model expects `drop`, if they are close enough to trust it."""
+        model, gain = self.model, self.terrain.top - drop - self.model.point.total
+        x = model.farthest(_TRUSTED * model.units, self.course, gain)
+        is_trusted = x is not None and abs(gain) < 3 * _CLOSE + 2 * self.terrain.noise and model.gain(x) < gain + 0.01
+        return model.coordinates.values(x) if is_trusted and x is not None else None
+
+    def _locate(self, drop: float, origin: Quadratic) -> Floats:
+        """The values at a drop close to the latest: by the model, or else between the points on either side."""
+        if (values := self._extrapolate(drop)) is not None:
+            return values
+        visits = [Visit(origin.point.values, 0.0), *(visit for visit in self.visits if not math.isnan(visit.drop))]
+        visits.sort(key=lambda visit: float(self.course.progress(visit.values)))
+        for inner, outer in reversed(list(pairwise(visits))):
+            if inner.drop < drop <= outer.drop:
+                first, second = map(origin.coordinates.x, (inner.values, outer.values))
+                return origin.coordinates.values(
+                    first + (second - first) * (drop - inner.drop) / (outer.drop - inner.drop)
+                )
+        return np.full(len(origin.point.values), np.nan)
+
+
+def _distance(first: Quadratic, second: Quadratic) -> float:
+    """The longest move of any parameter, on a log scale."""
+    coordinates, ends = first.coordinates, np.array([first.point.values, second.point.values])
+    x = np.array([coordinates.x(values) for values in ends])
+    moves = list(np.diff(np.where(np.isinf(coordinates.low), np.arcsinh(x), x), axis=0)[0])
+    for axis in coordinates.axes:
+        # Near a bound that can be reached the axis is linear, which would hide a ridge that runs into the bound.
+        parameter = coordinates.spec.parameter(axis.name)
+        gaps = np.abs(ends[:, coordinates.spec.names.index(axis.name)] - parameter.lower)
+        if parameter.role == "plain" and not axis.is_variance and 0 < gaps.min() < math.inf:
+            moves.append(math.log(gaps[1] / gaps[0]))
+    return float(np.abs(moves).max())
