@@ -18,7 +18,7 @@ from pkfilter.cli.parser import KEYWORDS, build_parser
 from pkfilter.errors import PkfilterError
 
 REFUSED, INTERRUPTED = 1, 130
-_GRACE_SECONDS = 1.2
+_GRACE_SECONDS = 0.8
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -29,7 +29,8 @@ def say(text: object, file: Any = None) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status of `pkfilter *arguments`. Standard output gets the result and nothing else."""
-    args, stdout = build_parser().parse_args(arguments), sys.stdout
+    arguments = sys.argv[1:] if arguments is None else arguments
+    args, stdout = build_parser().parse_args(arguments or ["--help"]), sys.stdout
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
@@ -77,7 +78,7 @@ def run() -> NoReturn:
     """The process that the shell starts."""
     os.environ["MPLBACKEND"] = "Agg"
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="replace", newline="")  # CSV brings its own line ends
     _stop_soon_after_interrupt()
     try:
         status = main()

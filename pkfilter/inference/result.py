@@ -66,6 +66,12 @@ class Fit:
         return pd.Series(np.sqrt(np.diag(self.cov)), self.cov.index, name="se").reindex(self.spec.names)
 
     @property
+    def corr(self) -> pd.DataFrame:
+        """The correlations of the estimates that have a finite standard error."""
+        errors = self.se[np.isfinite(self.se)]
+        return self.cov.loc[errors.index, errors.index] / np.outer(errors, errors)
+
+    @property
     def aic(self) -> float:
         return 2 * self.n_parameters - 2 * self.loglik.value
 
@@ -113,6 +119,13 @@ class Fit:
         formats = {"estimate": "{:.4g}".format, "se": "{:.3g}".format, "rse": "{:.0%}".format}
         shown = self.table.rename_axis(None).to_html(formatters=formats, na_rep="", border=0)
         return f"<p>{head}</p>{shown}" + "".join(f"<p>{escape(note)}</p>" for note in notes(self))
+
+    def plot(self, subjects: Any = None) -> Any:
+        """The samples with their smoothed paths, for the IDs in `subjects` or the first twelve that have any."""
+        from pkfilter.diagnostics.smoothing import smooth
+
+        chosen = self.data.subjects[self.problem.informative[:12]].tolist() if subjects is None else subjects
+        return smooth(self, subjects=chosen, seed=self.seed).plot()
 
     def save(self, path: PathLike) -> Path:
         """Writes the model, data, settings, seed and results to one file, which `pk.load` opens."""

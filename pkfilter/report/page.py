@@ -113,10 +113,16 @@ def _header(fit: Fit) -> str:
 
 
 def _estimates(fit: Fit) -> str:
-    estimates = fit.table.join(pk.intervals(fit)[["low", "high"]])[["estimate", "se", "rse", "low", "high", "note"]]
+    estimates = fit.table.join(pk.intervals(fit)[["low", "high"]]) if fit.n_parameters else fit.table
+    estimates = estimates.reindex(columns=["estimate", "se", "rse", "low", "high", "note"])
     labels = {"se": "SE", "rse": "RSE %", "low": "95% low", "high": "95% high", "note": ""}
     shown = estimates.assign(rse=(100 * estimates["rse"]).round(1)).rename(columns=labels)
-    return table(shown) + "".join(tag("p", note) for note in notes(fit)) + download(estimates, "estimates")
+    return (
+        table(shown)
+        + "".join(tag("p", note) for note in notes(fit))
+        + folded("Correlations of the estimates", table(fit.corr.round(2)))
+        + download(estimates, "estimates")
+    )
 
 
 def _result(result: Any, name: str) -> str:

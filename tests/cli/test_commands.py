@@ -106,6 +106,17 @@ def test_study_compares_schedules(run):
     assert len(pd.read_csv("fits.csv")) == 6
 
 
+def test_a_scheduler_does_the_fits_and_changes_no_result(run):
+    distributed = pytest.importorskip("distributed")
+    flags = "--effects none --times 1,4,12 --dose 300 --subjects 8 --replicates 3 --seed 1"
+    local = run("study", *ORAL, *flags.split(), "--workers", "1")
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        assert run("study", *ORAL, *flags.split(), "--scheduler", cluster.scheduler_address) == local
+        assert cluster.scheduler.n_tasks == 3
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

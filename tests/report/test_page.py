@@ -100,3 +100,8 @@ def test_a_browser_shows_every_plot_and_the_title_as_text(path, tmp_path):
     title, scripts, widths = json.loads(unescape(shown.split("<body>")[1].split("</body>")[0]))
     assert (title, scripts) == (MARKUP, 0)
     assert len(widths) == 8 and min(widths) > 300
+
+
+def test_a_fit_with_every_parameter_fixed_can_be_saved_and_reported(fit, tmp_path):
+    held = pk.load(pk.fit(fit, fit.data, fixed=fit.params, seed=1).save(tmp_path / "a.pkfit"))
+    assert held.report(tmp_path / "a.html", diagnostics=False).read_text("utf-8").count("<td>fixed</td>") == 3
