@@ -29,6 +29,7 @@ from pkfilter.errors import OptionError
 from pkfilter.filters.grid import Floats
 from pkfilter.kernels.random import stream
 from pkfilter.model.functions import truncate_roots
+from pkfilter.model.laws import Custom
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,8 +72,8 @@ def variance_split(
     *,
     subject: Any = None,
     scale: str | None = None,
-    points: int = 60,
-    replicates: int = 4000,
+    points: int | None = None,
+    replicates: int | None = None,
     seed: int | None = None,
 ) -> VarianceSplit:
     """The between-subject, system-noise and assay parts of a new observation's variance, over time.
@@ -80,8 +81,12 @@ def variance_split(
     The doses and covariates are those of one `subject` of the data or design, by default the first with the most
     samples. Subgroups and occasions count as between subjects. `scale` is "linear", "log" or "rank" (normal scores).
     It is "linear" by default, but "rank" with Student-t effects, under which the values may have no variance.
+    There are 60 `points` and 4,000 `replicates` by default, but 15 and 400 with a custom law, which is slow to draw.
     """
-    case, replicates = Case.of(model, data, params, seed), counted(replicates, "replicates", 100)
+    case = Case.of(model, data, params, seed)
+    slow = any(isinstance(endpoint.law, Custom) for endpoint in case.spec.endpoints)
+    points = (15 if slow else 60) if points is None else points
+    replicates = counted((400 if slow else 4000) if replicates is None else replicates, "replicates", 100)
     heavy = bool(heavy_effects(case.spec))
     scale = ("rank" if heavy else "linear") if scale is None else scale
     if not isinstance(scale, str) or scale not in _SCALES:
@@ -94,16 +99,18 @@ def variance_split(
     table = fine.table
     check_size("rows to simulate", len(table) * replicates, 2 * MAX_ROWS)
     first = fine.simulate(replicates, "variance").paths
-    second = run_again(fine.launcher, first, first.normals, case.seed, "variance") if case.spec.is_stochastic else first
-    second.refuse_undefined()
+    runs = [first]
+    if case.spec.is_stochastic:
+        runs.append(run_again(fine.launcher, first, first.normals, case.seed, "variance"))
+        runs[1].refuse_undefined()
     # [set, antithetic pair, subject, 1]: both paths take the same errors, so that no noise gives no system part.
     uniform = np.random.default_rng(stream(case.seed, "variance")).uniform(1e-12, 1, (2, replicates, 1))
     probabilities, frames = np.stack([uniform, 1 - uniform], axis=1), []
     for i, endpoint in enumerate(case.spec.endpoints):
         exprs = [truncate_roots(feature) for feature in endpoint.law.features]
         with np.errstate(all="ignore"):
-            features = [[x.reshape(replicates, -1) for x in paths.evaluate(exprs)] for paths in (first, second)]
-            values = np.stack([endpoint.law.quantile(probabilities, each) for each in features])
+            features = [[x.reshape(replicates, -1) for x in paths.evaluate(exprs)] for paths in runs]
+            values = np.stack([endpoint.law.quantile(probabilities, each) for each in features])[[0, -1]]
             parts = np.maximum(_parts(_rescaled(values, scale, endpoint.name)), 0)
             shares = dict(zip(PARTS, parts / parts.sum(axis=0), strict=True))
         sampled = (table.evid == 0) & (fine.launcher.grid.timeline.endpoint == i)
