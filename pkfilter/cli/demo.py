@@ -44,7 +44,7 @@ def demo(args: Namespace) -> Outcome:
     paths["fit"] = keep(wandering.save, paths["fit"])
     say("3/3 Checking the fit, and writing its report.")
     title = "Theophylline with a wandering absorption rate"
-    comparison = pk.compare({"ka wanders": wandering, **others})
+    comparison = pk.compare({"ka wanders": wandering, **others}, mcse=0.3)  # the fits are tens apart
     wandering.report(paths["report"], title=title, compare=comparison)
 
     shown = comparison[["parameters", "loglik", "mcse", "aic", "delta_aic"]].rename_axis(None)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -172,7 +173,9 @@ def test_ctrl_c_stops_within_two_seconds_even_inside_compiled_code():
     Path("slow.py").write_text(
         "import hashlib\nprint('started', flush=True)\nhashlib.pbkdf2_hmac('sha256', b'', b'', 10**9)\n"
     )
-    with subprocess.Popen([*COMMAND, "fit", "study.csv", "--model", "slow.py"], stderr=subprocess.PIPE) as process:
+    command = [*COMMAND, "fit", "study.csv", "--model", "slow.py"]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit SIG_IGN
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed) as process:
         try:
             assert process.stderr.readline() == b"started\n"
             time.sleep(0.3)
