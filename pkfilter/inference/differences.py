@@ -4,7 +4,7 @@ The models share their random numbers, so most of the error cancels. Independent
 further draws go to the subjects that have most of it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -50,20 +50,34 @@ class Differences:
     errors: Floats
 
 
-def differences(cases: Sequence[Case], purpose: Any, target: float) -> Differences:
-    """Every difference to the Monte Carlo standard error `target`, as far as the limits on work allow."""
+def differences(
+    cases: Sequence[Case],
+    purpose: Any,
+    target: float,
+    suffices: Callable[[float, float], bool] | None = None,
+    growth: float = np.inf,
+) -> Differences:
+    """Every difference to the Monte Carlo standard error `target`, as far as the limits on work allow.
+
+    It stops sooner if `suffices` accepts the first case less the last, and that difference's error. The work grows
+    at most `growth`-fold from the first round.
+    """
     surfaces = [Surface.of(case.tuned, purpose) for case in cases]
     draws = np.max([_first_draws(surface) for surface in surfaces], axis=0)
     runs, more = list[Floats](), _REPLICATES
+    budget = min(_MOST_WORK * max(1, len(draws) / 25), growth * _REPLICATES * _work(surfaces, draws))
     for round_ in range(_ROUNDS):
         runs += [_replicate(cases, surfaces, draws, (purpose, round_, number)) for number in range(more)]
         logliks, weights = normalised(np.stack(runs, axis=-1))
         # To first order, the error of the log of a mean is the mean's relative error.
         own = weights.var(axis=-1, ddof=1) / len(runs)
         paired = (weights[:, None] - weights[None]).var(axis=-1, ddof=1) / len(runs)
+        totals = (logliks + own / 2).sum(axis=1)  # the log of a mean falls short by half its variance
         excess = paired.sum(axis=-1).max() / target**2
-        affordable = _MOST_WORK * max(1, len(draws) / 25) / (len(runs) * _work(surfaces, draws))
+        affordable = budget / (len(runs) * _work(surfaces, draws))
         if excess <= 1 or affordable < 1.5 or round_ == _ROUNDS - 1:
+            break
+        if suffices and suffices(float(totals[0] - totals[-1]), float(np.sqrt(paired[0, -1].sum()))):
             break
         wanted = min(excess / _AIM, affordable)
         spread = paired.max(axis=(0, 1)) * len(runs) * draws
@@ -79,7 +93,6 @@ def differences(cases: Sequence[Case], purpose: Any, target: float) -> Differenc
             draws, runs, more = grown, [], _REPLICATES
         else:
             more = int(np.ceil(min(len(runs) * (wanted - 1), 8 * _REPLICATES)))
-    totals = (logliks + own / 2).sum(axis=1)  # the log of a mean falls short by half its variance
     return Differences(totals, np.sqrt(own.sum(axis=1)), np.sqrt(paired.sum(axis=-1)))
 
 

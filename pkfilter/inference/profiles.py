@@ -50,11 +50,12 @@ def profile(
     parameter gives `Profiles`. A tuple of two gives their `Contour`.
 
     `mcse` is the Monte Carlo error wanted for the drop in log-likelihood at each end: by default 0.05, and 0.1 on a
-    contour. `seed` defaults to the fit's.
+    contour or where filters resample. `seed` defaults to the fit's.
     """
     fit, level = reseeded(fit, seed), between(level, "level", 0, 1)
     quantities, is_pair = as_quantities(fit.spec, name), isinstance(name, tuple)
-    mcse = (0.1 if is_pair else 0.05) if mcse is None else between(mcse, "mcse", 0)
+    is_dear = is_pair or (fit.loglik.subjects["particles"] > 1).any()
+    mcse = (0.1 if is_dear else 0.05) if mcse is None else between(mcse, "mcse", 0)
     if is_pair and len(quantities) != 2:
         raise OptionError("A tuple asks for the contour of two quantities. For several profiles, pass a list.")
     routes: list[Route] = [((quantity,), sign) for quantity in quantities for sign in (-1, 1)]

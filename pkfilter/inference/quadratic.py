@@ -43,6 +43,7 @@ class Quadratic:
     coordinates: Coordinates
     x: Floats
     point: Point
+    height: float  # the log-likelihood at x
     gradient: Floats
     curvature: Floats
 
@@ -53,16 +54,19 @@ class Quadratic:
     def progress(self, course: Course, x: Floats | None = None) -> float:
         return float(course.progress(self.coordinates.values(self.x if x is None else x)))
 
-    def moved(self, x: Floats, point: Point, gradient: Floats, shortest: float) -> "Quadratic":
-        """The model about another point, by Powell's damped update. Steps under `shortest` teach nothing."""
+    def moved(self, x: Floats, point: Point, gradient: Floats, noise: float) -> "Quadratic":
+        """The model about another point, by Powell's damped update. Values jump by `noise` where filters resample."""
         step, turn, curvature = x - self.x, self.gradient - gradient, self.curvature
         expected = curvature @ step
-        if (length := step @ expected) > 2 * shortest:
+        if (length := step @ expected) > (0.5 if noise else 2e-4):  # a shorter step shows only the gradient's error
             if step @ turn < 0.2 * length:
                 turn = expected + (turn - expected) * 0.8 * length / (length - step @ turn)
             curvature = curvature + np.outer(turn, turn) / (step @ turn) - np.outer(expected, expected) / length
             curvature = curvature + np.diag(1e-9 * np.abs(np.diag(curvature)))
-        return Quadratic(self.coordinates, x, point, gradient, curvature)
+        # The gradient does not jump, so its integral along the step is the better guide to the height.
+        integral = self.height + (self.gradient + gradient) @ step / 2
+        height = float(np.clip(integral, point.total - 4 * noise, point.total + 4 * noise))
+        return Quadratic(self.coordinates, x, point, height, gradient, curvature)
 
     def error(self, function: Function) -> float:
         """The standard error of a function, with each axis held to a few units."""
@@ -76,7 +80,7 @@ class Quadratic:
 
     @property
     def covariance(self) -> Floats:
-        return np.linalg.inv(self.curvature + np.diag(0.1 / self.units**2))
+        return np.asarray(np.linalg.inv(self.curvature + np.diag(0.1 / self.units**2)), float)
 
     def best(self, radius: Floats, course: Course | None = None, least: float = 0.0) -> Floats | None:
         """The highest point with a progress of `least` or more. None if there is none within `radius`."""

@@ -85,12 +85,15 @@ class Walk:
 
     def _walk(self, origin: Quadratic) -> tuple[str, float]:
         """The status, and the Monte Carlo error of the last drop."""
-        anchor, start, last = self.model, origin.progress(self.course), math.sqrt(2 * self.cutoff)
-        inside, outside, failures = self._progress, math.inf, 0
+        anchor, anchor_drop = self.model, self.drop
+        start, last = origin.progress(self.course), math.sqrt(2 * self.cutoff)
+        inside, outside, failures, haste = self._progress, math.inf, 0, 1.0
         for _ in range(_MOST_POINTS):
             before, drop_before, status = self.model, self.drop, None
-            root = math.sqrt(2 * max(self.drop, 0)) + last / self.strides
-            wanted = self._aim(root if root < last * (1 - 0.4 / self.strides) and outside == math.inf else last)
+            root = math.sqrt(2 * max(self.drop, 0))
+            aim = root + last / self.strides
+            aim = aim if aim < last * (1 - 0.4 / self.strides) and outside == math.inf else last
+            wanted = self._aim(root + haste * (aim - root))
             if outside < math.inf and (wanted is None or not 0.02 < (wanted - inside) / (outside - inside) < 0.98):
                 wanted = (inside + outside) / 2
             if outside == math.inf and wanted is not None and self._is_stuck(wanted):
@@ -100,35 +103,46 @@ class Walk:
             elif wanted is None or not self._advance(wanted):
                 if (failures := failures + 1) == _MOST_FAILURES:
                     break
+                haste = 1.0
                 self._refresh()
                 continue
+            # The model is slow to learn that a ridge is flat, so steps that cost far less than planned grow.
+            is_cheap = self.drop - drop_before < 0.2 * (aim**2 - root**2) / 2 and self.drop < self.cutoff
+            haste = min(3 * haste, 100) if is_cheap and outside == math.inf else 1.0
             # On a long or winding way, the curvature that was carried along can end a search too soon.
             is_stale = len(self.visits) - self._checked > self.strides + 2 or _distance(anchor, self.model) > _REPLAN
             if is_stale:
                 self._refresh()
             inside, outside = (self._progress, outside) if self.drop < self.cutoff else (inside, self._progress)
             noise, narrow = self.terrain.noise, outside - inside < 1e-3 * (inside - start)  # a jump over the cut-off
-            length = _distance(before, self.model)
-            is_level = length > 0.5 and abs(self.drop - drop_before) < _LEVEL * length + 3 * noise
+            is_level = self._is_level_since(before, drop_before) or self._is_level_since(anchor, anchor_drop)
             if self._is_at_cutoff(_CLOSE) or narrow:
                 status = status or "found"
             elif self.drop < self.cutoff and _distance(origin, self.model) > (_FAR if is_level else _FARTHEST):
                 status = "flat"
             if status or is_stale or self.drop < -HIGHER - 3 * noise:
                 try:
-                    error, anchor = self._check(), self.model
+                    error, anchor, anchor_drop = self._check(), self.model, self.drop
                 except OutOfReach as limit:
-                    return "flat" if is_level and limit.args[0] < self.cutoff else "failed", math.nan
+                    if is_level and limit.args[0] < self.cutoff:
+                        return "flat", math.nan
+                    self.visits[-1:] = [Visit(self.model.point.values, math.nan)]
+                    break
                 if not math.isfinite(self.drop):
                     break
                 if self.drop < -HIGHER - 2 * error:
                     return "higher", error
                 if status in ("bound", "flat") and self.drop < self.cutoff:
                     return status, error
-                if status and (narrow or self._is_at_cutoff(2 * _CLOSE)):
-                    return "found", error
+                if status and (narrow or self._is_at_cutoff(2 * _CLOSE + 2 * noise)):
+                    return "found", math.hypot(error, self.terrain.slack)
                 inside, outside = (self._progress, math.inf) if self.drop < self.cutoff else (start, self._progress)
+                haste = haste if outside == math.inf else 1.0
         return "failed", math.nan
+
+    def _is_level_since(self, earlier: Quadratic, drop: float) -> bool:
+        length = _distance(earlier, self.model)
+        return length > 0.5 and abs(self.drop - drop) < _LEVEL * length + 3 * self.terrain.noise
 
     def _refresh(self) -> None:
         self.terrain, self.model = self.terrain.refreshed(self.model)
@@ -139,7 +153,7 @@ class Walk:
 
     def _aim(self, root: float) -> float | None:
         """The progress at which the model expects this signed root."""
-        gain = self.terrain.top - root**2 / 2 - self.model.point.total
+        gain = self.terrain.top - root**2 / 2 - self.model.height
         x = self.model.farthest(self.size * self.model.units, self.course, gain)
         return None if x is None else self.model.progress(self.course, x)
 
@@ -154,7 +168,7 @@ class Walk:
             x = model.best(radius, self.course, wanted)
             if x is not None:
                 point = terrain.point(x, model)
-                shortfall = model.point.total + model.gain(x) - point.total
+                shortfall = model.height + max(model.gain(x), -self.cutoff) - point.total
                 if shortfall < 3 + 3 * terrain.noise or (attempt == 3 and np.isfinite(shortfall)):
                     if settled := terrain.settle(terrain.model(x, point, model), self.course):
                         self.model, self.drop = settled[0], terrain.top - settled[1]
@@ -172,11 +186,15 @@ class Walk:
 
     def _check(self) -> float:
         """Measures the drop with independent draws, and spreads the correction over the steps since the last time."""
-        promised = self.terrain.top - self.drop - self.model.point.total
+        promised = self.terrain.top - self.drop - self.model.height
         purpose = (self.purpose, len(self.visits))
-        # Far from both the maximum and the cut-off, no decision needs a precise drop.
-        mcse = max(self.mcse, min(abs(self.drop - self.cutoff) - _CLOSE, abs(self.drop)) / 4)
-        self.terrain, self.model, drop, error = self.terrain.check(self.model, purpose, mcse)
+        reach = 2 * _CLOSE + 2 * self.terrain.noise
+
+        def suffices(drop: float, error: float) -> bool:
+            """Far from both the maximum and the cut-off, no decision needs a precise drop."""
+            return 3 * error < min(abs(drop - self.cutoff) - reach, abs(drop + HIGHER))
+
+        self.terrain, self.model, drop, error = self.terrain.check(self.model, purpose, self.mcse, suffices)
         correction, self.drop = drop - promised - self.drop, drop - promised
         recent = [i for i in range(self._checked, len(self.visits)) if not math.isnan(self.visits[i].drop)]
         if abs(correction) > 1:  # the old surface was wrong here, and may have been on the way
@@ -188,20 +206,20 @@ class Walk:
                 self.visits[i] = Visit(self.visits[i].values, self.visits[i].drop + share * correction)
             self.visits[recent[-1]] = self.visits[recent[-1]]._replace(mcse=error)
         self._checked = len(self.visits)
-        if 2 * _CLOSE + 2 * error + self.terrain.noise < abs(correction) < math.inf:  # the ridge may have moved too
+        if reach + 2 * error < abs(correction) < math.inf:  # the ridge may have moved too
             self._refresh()
         return error
 
     def _is_at_cutoff(self, tolerance: float) -> bool:
         """A nearly level profile can be close to the cut-off and still far from crossing it."""
-        is_close = abs(self.drop - self.cutoff) < tolerance + self.terrain.noise
+        is_close = abs(self.drop - self.cutoff) < tolerance
         return is_close and (self.drop >= self.cutoff or self._extrapolate(self.cutoff) is not None)
 
     def _extrapolate(self, drop: float) -> Floats | None:
         """The values at which the model expects `drop`, if they are close enough to trust it."""
-        model, gain = self.model, self.terrain.top - drop - self.model.point.total
+        model, gain = self.model, self.terrain.top - drop - self.model.height
         x = model.farthest(_TRUSTED * model.units, self.course, gain)
-        is_trusted = x is not None and abs(gain) < 3 * _CLOSE + 2 * self.terrain.noise and model.gain(x) < gain + 0.01
+        is_trusted = x is not None and abs(gain) < 4 * _CLOSE + 3 * self.terrain.noise and model.gain(x) < gain + 0.01
         return model.coordinates.values(x) if is_trusted and x is not None else None
 
     def _locate(self, drop: float, origin: Quadratic) -> Floats:

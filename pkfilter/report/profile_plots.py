@@ -29,22 +29,25 @@ def _draw_profile(axes: Any, profile: Profile) -> None:
         name, values, ends, estimate = f"1 / {name}", 1 / values, 1 / ends[::-1], 1 / estimate
     good = np.isfinite(drops)
     points, first = np.unique(values[good], return_index=True)
-    is_log = points[0] > 0 and points[-1] > 50 * points[0]
+    positive = points[points > 0]
+    is_wide = points[0] >= 0 and len(positive) > 1 and positive[-1] > 50 * positive[0]
+    if is_wide:
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.3)
     if len(points) > 1:
         # The signed root of the drop is nearly straight, so it interpolates well.
-        scale, spaced = (np.log, np.geomspace) if is_log else (np.asarray, np.linspace)
+        scale = axes.xaxis.get_transform()
+        places = scale.transform(points).ravel()
         roots = np.sign(points - estimate) * np.sqrt(np.maximum(drops[good][first], 0))
-        dense = spaced(points[0], points[-1], 300)
-        axes.plot(dense, PchipInterpolator(scale(points), roots)(scale(dense)) ** 2, color=BLUE)
+        dense = np.linspace(places[0], places[-1], 300)
+        axes.plot(scale.inverted().transform(dense).ravel(), PchipInterpolator(places, roots)(dense) ** 2, color=BLUE)
     axes.errorbar(values, drops, 2 * table["mcse"].fillna(0).to_numpy(), fmt="o", color=BLUE, markersize=3.5)
     axes.plot(values[~good], np.zeros((~good).sum()), "x", color=RED)
     axes.axhline(profile.cutoff, color=GREY, linestyle="--", linewidth=1)
-    axes.set_xscale("log" if is_log else "linear")
     left, right = axes.get_xlim()
-    shown = np.clip(np.where(np.isnan(ends), estimate, ends), left, right)
+    shown = np.clip(np.where(np.isnan(ends), points[[0, -1]], ends), left, right)
     axes.axvspan(*shown, color=BLUE, alpha=0.08, linewidth=0)
     sides = zip(profile.interval, profile.status, strict=True)
-    texts = [f"{end:.4g}" + f" ({status})" * (status != "found") for end, status in sides]
+    texts = [f"{end:.4g}".replace("nan", "?") + f" ({status})" * (status != "found") for end, status in sides]
     axes.set_title(f"{100 * profile.level:g}%: {texts[0]} to {texts[1]}", fontsize="medium")
     axes.set(xlabel=name, xlim=(left, right), ylim=(-0.08 * profile.cutoff, 1.8 * profile.cutoff))
 
