@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -106,6 +107,17 @@ def test_study_compares_schedules(run):
     assert len(pd.read_csv("fits.csv")) == 6
 
 
+def test_a_scheduler_does_the_fits_and_changes_no_result(run):
+    distributed = pytest.importorskip("distributed")
+    flags = "--effects none --times 1,4,12 --dose 300 --subjects 8 --replicates 3 --seed 1"
+    local = run("study", *ORAL, *flags.split(), "--workers", "1")
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        assert run("study", *ORAL, *flags.split(), "--scheduler", cluster.scheduler_address) == local
+        assert cluster.scheduler.n_tasks == 3
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -161,7 +173,9 @@ def test_ctrl_c_stops_within_two_seconds_even_inside_compiled_code():
     Path("slow.py").write_text(
         "import hashlib\nprint('started', flush=True)\nhashlib.pbkdf2_hmac('sha256', b'', b'', 10**9)\n"
     )
-    with subprocess.Popen([*COMMAND, "fit", "study.csv", "--model", "slow.py"], stderr=subprocess.PIPE) as process:
+    command = [*COMMAND, "fit", "study.csv", "--model", "slow.py"]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit SIG_IGN
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed) as process:
         try:
             assert process.stderr.readline() == b"started\n"
             time.sleep(0.3)
