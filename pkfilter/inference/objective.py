@@ -10,7 +10,7 @@ from pkfilter.likelihood.surface import Point, Surface
 from pkfilter.progress import Progress
 
 _STEP = 1e-4
-_CURVATURE_STEP = 0.05  # in standard errors
+_CURVATURE_STEP = 0.2  # in standard errors
 _WIDE_STEP = 1.0  # the same, where resampling makes the gradient noisy
 _FEW = 0.25  # while no more of the subjects resample, their replayed paths give the curvature well enough
 _LEAST_INFORMATION = 0.3  # keeps the first steps along a flat axis to a few units

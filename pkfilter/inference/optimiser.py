@@ -148,12 +148,12 @@ def maximise(
     if not near:
         values, modes = approach(problem, values, effort, observer)
     optimum = None
-    for _ in range(_ROUNDS):
+    for round_ in range(_ROUNDS):
         position = begin_round(problem, values, modes, effort)
         surface = position.objective.surface
         if not len(position.x):
             return Optimum(position, np.zeros((0, 0)), None)
-        x, point = climb(position, max(2e-4, surface.noise), 100 if surface.is_smooth else 6, observer)
+        x, point = climb(position, max(1e-3 if round_ else 5e-3, surface.noise), 15 if surface.is_smooth else 6, observer)
         values, modes = point.values, point.modes
         if point.total - position.point.total < _SETTLED + 2 * surface.noise:
             optimum = finish(Position.of(position.objective, x, point))

@@ -13,7 +13,7 @@ from pkfilter.kernels.lowering import Program
 from pkfilter.kernels.maths import clip
 from pkfilter.model.expression import TIME, ZERO, Expr, as_expr, largest_parts, leaf, rewrite, substitute
 from pkfilter.model.functions import abs, log, maximum, minimum, sqrt, truncate_roots, where
-from pkfilter.model.laws import Law, LogNormal, Normal
+from pkfilter.model.laws import Custom, Law, LogNormal, Normal
 from pkfilter.model.spec import DOSING_FIELDS, Spec, dot
 
 INF = math.inf
@@ -284,8 +284,8 @@ class _Builder:
             h = 1e-3 * scale
             up, down = (density([*features[:i], feature + step, *features[i + 1 :]]) for step in (h, -h))
             slope, bend = (up - down) / (2 * h), (2 * middle - up - down) / (h * h)
-            stand_in = where(bend > 1e-4 * slope**2, 0, slope**2) if known is None else 0 if censored else known[i]
-            described += [feature, flows.finite_or_zero(slope), flows.finite_or_zero(maximum(bend, stand_in))]
+            curvature = maximum(bend, 0) if censored else known[i] if isinstance(law, Custom) else maximum(bend, known[i])
+            described += [feature, flows.finite_or_zero(slope), flows.finite_or_zero(curvature)]
         return [{**update, **self._weigh(middle)}, self._features(described)]
 
     def _features(self, described: Sequence[Expr | float]) -> Program:

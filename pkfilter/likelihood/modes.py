@@ -31,6 +31,7 @@ class Modes:
     frames: Floats  # see Anchors
     laplace: Floats
     terms: Floats  # by row of `paths`, the kick's share of the log determinant
+    values: Floats | None = None  # the parameter values that they were found at
     step_errors: Floats | float = 0.0  # by task, the Laplace value less its limit for short steps, where that is known
 
     @property
@@ -100,7 +101,7 @@ class Modes:
         summaries = self.launcher.run(
             jobs, value_rows(problem.spec, values), Anchors(effects, effects, paths, frames, terms)
         )
-        return replace(self, effects=effects, paths=paths, frames=frames, laplace=summaries[:, LAPLACE], terms=terms)
+        return replace(self, effects=effects, paths=paths, frames=frames, laplace=summaries[:, LAPLACE], terms=terms, values=values)
 
     def on(self, grid: Grid) -> "Modes":
         """The same effects and Brownian paths on another grid, as a place to search from."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pkfilter.data.binding import Binding, Indices
 from pkfilter.data.table import EventTable
-from pkfilter.data.timeline import Timeline, build_timeline
+from pkfilter.data.timeline import Timeline, build_timeline, ragged_range
 from pkfilter.errors import DataError, OptionError
 from pkfilter.filters.grid import Floats, Grid, check_scheme
 from pkfilter.filters.launch import Launcher, resolve_threads
@@ -138,6 +138,16 @@ class Problem:
     def d(self) -> Indices:
         """By task, the number of effects."""
         return self.binding.n_effects[self.subject]
+
+    @cached_property
+    def occasion_rows(self) -> Indices:
+        """[subject, occasion]: a row of the table on each of a subject's occasions, with the first repeated to fill."""
+        binding = self.binding
+        first = np.sort(np.unique(np.column_stack([binding.subject, binding.slots]), axis=0, return_index=True)[1])
+        counts = np.bincount(binding.subject[first])
+        rows = np.repeat(self.table.offsets[:-1, None], counts.max(), axis=1)
+        rows[binding.subject[first], ragged_range(counts)] = first
+        return rows
 
     @cached_property
     def tasks(self) -> Indices:

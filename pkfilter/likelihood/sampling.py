@@ -156,6 +156,21 @@ def log_means(log_weights: Floats, count: Indices) -> Floats:
         return np.where(np.isfinite(top), top + np.log(means), top)
 
 
+def capped_log_means(log_weights: Floats, count: Indices) -> Floats:
+    """`log_means`, with each weight bent down to at most √draws times the mean.
+
+    An optimiser would otherwise seek out the parameters at which one lucky draw has a huge weight.
+    """
+    means = log_means(log_weights, count)
+    usable, first = np.isfinite(means), np.cumsum(count) - count
+    with np.errstate(all="ignore"):
+        weights, level = np.exp(log_weights - np.repeat(means, count)), np.ones(len(count))
+        for _ in range(3):
+            capped = weights / np.sqrt(1 + weights**2 / np.repeat(count * level**2, count))
+            level = np.add.reduceat(capped, first) / count
+        return np.where(usable, means + np.log(level), means)
+
+
 def pareto_k(weights: Floats) -> Floats:
     """The shape of each row's upper tail, by Zhang and Stephens' estimator. Above 0.7 a mean converges slowly."""
     n = weights.shape[1]

@@ -18,6 +18,7 @@ PRECISION = 1e-4
 _FIRST_TOLERANCE = 3e-4
 _TIGHTEST_TOLERANCE = 1e-9
 _DENSITY = 2.0
+_SHARPEST = 30.0
 _ROUNDS = 6
 _ITERATIONS = 200
 _MOST_GROWTH = 4
@@ -80,7 +81,7 @@ def refine(modes: Modes, values: Floats, bias: float) -> Modes:
 
 def _first_modes(problem: Problem, values: Floats, start: Modes | None) -> Modes:
     timeline, layout, dt = problem.timeline, problem.compiled.layout, problem.options.dt
-    grid = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf)
+    grid, scales = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf), None
     if layout.has_steps and noisy_states(problem.binding.spec) and (dt is None or problem.table.ss.any()):
         normals = np.zeros((problem.table.n_subjects, problem.d.max()))
         if start is not None:
@@ -89,7 +90,27 @@ def _first_modes(problem: Problem, values: Floats, start: Modes | None) -> Modes
         grid = even_grid(with_burn_in(timeline, scales, True), layout, _FIRST_TOLERANCE, dt or np.inf)
         grid = grid if dt else graded_grid(grid, scales.memory, _DENSITY)
     modes = start_modes(problem, grid, problem.tasks)
-    return (modes if start is None else replace(modes, effects=start.effects)).solve(values, PRECISION)
+    modes = (modes if start is None else replace(modes, effects=start.effects)).solve(values, 100 * PRECISION)
+    if scales is not None and dt is None and ((precise := _precision_times(modes)) < scales.memory).any():
+        modes = modes.on(graded_grid(grid, np.minimum(scales.memory, precise), _DENSITY))
+    return modes.solve(values, PRECISION)
+
+
+def _precision_times(modes: Modes) -> Floats:
+    """By recorded operation, a step length whose noise is some times the error of the observation that it ends at.
+
+    The guide's last correction comes half a step before the value, and must then be right to within that error.
+    """
+    grid, operations = modes.grid, modes.operations
+    timeline, steps = grid.timeline, grid.steps[operations]
+    ends = grid.boundaries(operations)
+    last = (np.cumsum(steps) - 1)[grid.is_gap[operations]]
+    operations = operations[grid.is_gap[operations]]
+    lengths = (ends[last + 1] - ends[last]) * timeline.operations["span"][operations]
+    times = np.full(len(grid.steps), np.inf)
+    with np.errstate(all="ignore"):
+        np.fmin.at(times, operations, _SHARPEST * lengths / np.expm1(2 * np.abs(modes.terms[last])))
+    return times[timeline.recorded]
 
 
 def _next_grid(modes: Modes, finer: Modes, errors: Floats, shares: Floats, allowed: float) -> Grid:

@@ -16,10 +16,11 @@ from pkfilter.filters.grid import Floats
 from pkfilter.filters.records import LINEAGES, SLOTS
 from pkfilter.kernels.random import SOBOL_POINTS
 from pkfilter.likelihood.faults import LOST_LIMIT
+from pkfilter.likelihood.following import follow
 from pkfilter.likelihood.laplace import laplace_effects
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.problem import Problem
-from pkfilter.likelihood.sampling import Sampler, batches, log_means
+from pkfilter.likelihood.sampling import Sampler, batches, capped_log_means, log_means
 from pkfilter.likelihood.steps import choose_steps
 from pkfilter.likelihood.tuning import Tuned, plain_sampler, tune
 
@@ -110,14 +111,15 @@ class Surface:
         """The surface at `values`, with the modes searched from `start`.
 
         A posterior that needed a proposal of its own may have kinks, across which its mode jumps. It keeps the planned
-        mode, from which the one Gauss–Newton step of sampling follows the parameters smoothly.
+        individual parameters instead, from which the one Gauss–Newton step of sampling follows `values` smoothly.
         """
-        planned = self.modes
-        moving = np.flatnonzero(~self.tuned.sampler.is_refitted)
-        if len(moving) == len(planned.tasks):
-            modes = (start or planned).solve(values, _PRECISION)
-        else:
+        planned, refitted = self.modes, self.tuned.sampler.is_refitted
+        moving, held = np.flatnonzero(~refitted), np.flatnonzero(refitted)
+        if len(held):
             modes = planned.put(moving, (start or planned).take(moving).solve(values, _PRECISION))
+            modes = modes.put(held, follow(planned.take(held), planned.values, values, 0 * held))
+        else:
+            modes = (start or planned).solve(values, _PRECISION)
         if len(failed := moving[~np.isfinite(modes.laplace[moving])]) and start is not None:
             modes = modes.put(failed, planned.take(failed).solve(values, _PRECISION))
         return self.sample(values, modes)
@@ -147,35 +149,40 @@ class Surface:
         sampler, tasks = replace(self.tuned.sampler, modes=point.modes), self.problem.tasks
         resampled = (sampler.particles > 1) & (point.lineages is not None)
         logliks = np.empty((len(values), len(tasks)))
-        logliks[:, ~resampled] = self._weigh(sampler, values, tasks[~resampled])
-        if point.lineages is not None:
+        logliks[:, ~resampled] = self._weigh(sampler, values, tasks[~resampled], point.values)
+        if point.lineages is not None and point.shifts is not None:
             tasks, keys = tasks[resampled], self.problem.keys(self.purpose)[resampled]
-            size, count = self.size[tasks], self.count[tasks]
+            size, count, own = self.size[tasks], self.count[tasks], sampler.take(tasks)
+            entries = np.arange(len(tasks))
             for row, variant in enumerate(values):
-                again = sampler.draw(variant, tasks, keys, size, count, replay=point.lineages).log_weights
+                moved = replace(own, modes=follow(own.modes, point.values, variant, 0 * entries))
+                again = moved.draw(variant, entries, keys, size, count, replay=point.lineages).log_weights
                 with np.errstate(invalid="ignore"):
                     weights = np.nan_to_num(again + point.shifts, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
                 logliks[row, tasks] = log_means(weights, count * LINEAGES)
         return self.problem.combine(values, logliks)[0]
 
-    def _weigh(self, sampler: Sampler, values: Floats, tasks: Indices) -> Floats:
-        """[variant, task], with no replay."""
+    def _weigh(self, sampler: Sampler, values: Floats, tasks: Indices, old: Floats | None = None) -> Floats:
+        """[variant, task], with no replay. With `old` values, the modes of refitted proposals follow from there."""
         problem, keys = self.problem, self.problem.keys(self.purpose)
         entries, variant = np.tile(tasks, len(values)), np.repeat(np.arange(len(values)), len(tasks))
-        logliks = np.empty(len(entries))
+        logliks, by_laplace = np.empty(len(entries)), problem.options.effects == "laplace"
         size, count = self.size[entries], self.count[entries]
-        if not problem.has_particles and (problem.options.effects == "laplace" or not problem.d.any()):
+        if not problem.has_particles and (by_laplace or not problem.d.any()):
             size, count = np.full(len(entries), 32), np.ones(len(entries), np.int64)
-        for part in batches(count):
-            own, chosen, offsets, given = sampler, entries[part], 0.0, None
-            if problem.options.effects == "laplace":
+        refitted = sampler.is_refitted[entries]
+        for part in batches(count + 8 * problem.d[entries] ** 2, refitted):
+            follows = old is not None and refitted[part[0]]
+            mean = capped_log_means if refitted[part[0]] else log_means
+            own, chosen, given = sampler, entries[part], None
+            offsets = np.zeros(len(part))
+            if by_laplace or follows:
                 own, chosen = sampler.take(chosen), np.arange(len(part))
+            if by_laplace:
                 offsets, centres = laplace_effects(own.modes, values, variant[part])
                 given = np.repeat(centres, count[part], axis=0)
-            draws = own.draw(
-                values, chosen, keys[entries[part]], size[part], count[part], variant=variant[part], given=given
-            )
-            logliks[part] = np.where(
-                draws.lost > LOST_LIMIT, np.nan, log_means(draws.log_weights, count[part]) + offsets
-            )
+            elif follows:
+                own = replace(own, modes=follow(own.modes, old, values, variant[part]))
+            draws = own.draw(values, chosen, keys[entries[part]], size[part], count[part], variant=variant[part], given=given)
+            logliks[part] = np.where(draws.lost > LOST_LIMIT, np.nan, mean(draws.log_weights, count[part]) + offsets)
         return logliks.reshape(len(values), len(tasks))

@@ -72,16 +72,24 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     poor[others.tasks] = True
     tasks = np.flatnonzero(poor)
     failing = tasks[:0]
-    if problem.has_particles and len(tasks) and not smooth:
+    if problem.has_particles and len(tasks):
         failing = tasks[_path_variance(tuned.sampler, values, tasks, purpose) > _GUIDE_FAILS]
-        if len(failing) > _MANY * n:
+        if smooth and (len(failing) <= 2 * _MANY * n or n < 4):
+            failing = tasks[:0]
+        elif len(failing) > _MANY * n:
             failing = np.flatnonzero(_path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_IN_DOUBT)
     tuned = improve(improve(tuned, values, failing, purpose, resample=True), values, np.setdiff1d(tasks, failing), purpose)
     if not problem.has_particles:
         return tuned
-    stubborn = np.flatnonzero((tuned.sampler.particles == 1) & (tuned.variance > (_HOPELESS if smooth else _STILL_UNEVEN)))
+    single = tuned.sampler.particles == 1
+    stubborn = np.flatnonzero(single & (tuned.variance > _STILL_UNEVEN))
     if len(stubborn):
         stubborn = stubborn[_path_variance(tuned.sampler, values, stubborn, purpose) > _GUIDE_IN_DOUBT]
+    if len(stubborn) > _MANY * n:
+        rest = np.flatnonzero(single)
+        stubborn = rest[_path_variance(tuned.sampler, values, rest, purpose) > _GUIDE_IN_DOUBT]
+    elif smooth:
+        stubborn = stubborn[tuned.variance[stubborn] > _HOPELESS]
     return improve(tuned, values, stubborn, purpose, resample=True)
 
 

@@ -59,11 +59,11 @@ class Law:
 
     def scales(self, features: Sequence[Expr]) -> list[Expr]:
         """For each feature, a distance over which the log density is close to quadratic."""
-        return [abs(feature) * 0.1 + 1e-6 for feature in features]
+        raise NotImplementedError
 
-    def information(self, y: Expr, features: Sequence[Expr]) -> list[Expr] | None:
-        """For each feature, a positive stand-in for the curvature of the log density, where the law knows one."""
-        return None
+    def information(self, y: Expr, features: Sequence[Expr]) -> list[Expr]:
+        """For each feature, a positive stand-in for the curvature of the log density."""
+        raise NotImplementedError
 
     def quantile(self, probability: Any, features: Sequence[Any]) -> Any:
         """The inverse distribution function, on NumPy values."""
@@ -319,6 +319,24 @@ class Custom(Law):
             return where((y < self.arguments[2]) | (y == -INF), 0, where(y >= self.arguments[3], 1, inside))
 
         return log(cdf(-floor(-upper) - 1) - cdf(floor(lower)) if self.discrete else cdf(upper) - cdf(lower))
+
+    def scales(self, features: Sequence[Expr]) -> list[Expr]:
+        return [abs(feature) * 0.1 + 1e-6 for feature in features]
+
+    def information(self, y: Expr, features: Sequence[Expr]) -> list[Expr]:
+        """2/δ², for the δ at which the second difference of the log density is 2. That holds at a kink too."""
+
+        def width(i: int) -> Expr:
+            def adjust(values: list[Expr]) -> list[Expr]:
+                left, delta = values
+                ends = (self.log_density(y, [*features[:i], features[i] + x, *features[i + 1 :]]) for x in (delta, -delta))
+                bend = 2 * self.log_density(y, features) - sum(ends)
+                factor = where(bend < INF, minimum(maximum(2 / maximum(bend, 1e-9), 0.01), 100), 0.1)
+                return [left - 1, delta * factor ** (left / 32)]
+
+            return loop("width", [16, self.scales(features)[i]], lambda values: values[0] > 0, adjust)[1]
+
+        return [2 / width(i) ** 2 for i in range(len(features))]
 
     def quantile(self, probability: Any, features: Sequence[Any]) -> Any:
         from pkfilter.model.inversion import invert_density
