@@ -15,7 +15,7 @@ from pkfilter.inference.quadratic import Course, Quadratic
 from pkfilter.inference.result import Fit
 from pkfilter.inference.scaling import choose_coordinates
 from pkfilter.likelihood.modes import search_widely
-from pkfilter.likelihood.steps import PRECISION, refine
+from pkfilter.likelihood.steps import PRECISION, choose_steps, refine
 from pkfilter.likelihood.surface import Point, Surface
 from pkfilter.likelihood.tuning import tune
 
@@ -113,13 +113,16 @@ class Terrain:
         """Plans a surface at the model's point, and measures the drop from the maximum with independent draws.
 
         Gives that terrain, the model on it, the drop and its Monte Carlo error. Both ends of the drop take the same
-        time steps, fine enough for either, so that the steps' error cancels too. `suffices(drop, error)` can end the
+        time steps, so that the steps' error cancels too. `suffices(drop, error)` can end the
         sampling before it reaches `mcse`.
         """
         values, (tuned, best) = model.point.values, self.summit
         problem = self.objective.surface.problem
-        modes, others = search_widely(model.point.modes, values)
-        modes = refine(modes, values, problem.target)
+        if self.noise:  # the Laplace value that judges the steps is rough here, and would ask for ever more
+            modes, others = choose_steps(problem, values, problem.target, model.point.modes)
+        else:
+            modes, others = search_widely(model.point.modes, values)
+            modes = refine(modes, values, problem.target)
         if modes.grid.n_steps.mean() > self.most_steps:
             coarse, fine = (problem.combine(values, each.laplace)[0].sum() for each in (model.point.modes, modes))
             raise OutOfReach(self.top - model.height + coarse - fine)

@@ -72,9 +72,11 @@ class Walk:
                 end = np.tile(self.model.point.values, (3, 1))
                 break
             end = np.array([self._locate(self.cutoff + shift * error, origin) for shift in (-1, 0, 1)])
-            # One step more shows that the curve crosses the cut-off, and does not merely touch it.
-            beyond = self._aim(math.sqrt(2 * self.cutoff) + 0.4) if self.strides > 1 else None
-            if beyond is None or not self._advance(beyond) or self.drop > self.cutoff - 2 * error - self.terrain.noise:
+            # On a smooth surface, one step more shows that the curve crosses the cut-off and does not merely touch it.
+            beyond = (
+                self._aim(math.sqrt(2 * self.cutoff) + 0.4) if self.strides > 1 and not self.terrain.noise else None
+            )
+            if beyond is None or not self._advance(beyond) or self.drop > self.cutoff - 2 * error:
                 break
             status = "failed"
         return Trace(status, end, self.visits, self.terrain.objective.effort.evaluations)
@@ -218,8 +220,12 @@ class Walk:
     def _extrapolate(self, drop: float) -> Floats | None:
         """The values at which the model expects `drop`, if they are close enough to trust it."""
         model, gain = self.model, self.terrain.top - drop - self.model.height
+        if self.terrain.noise:  # a noisy gradient is a worse guide than the line from the maximum
+            start = model.coordinates.x(self.terrain.summit.values)
+            stretch = math.sqrt(max(drop, 0) / max(self.drop, 1e-9))
+            return model.coordinates.values(start + stretch * (model.x - start)) if stretch < 1.3 else None
         x = model.farthest(_TRUSTED * model.units, self.course, gain)
-        is_trusted = x is not None and abs(gain) < 4 * _CLOSE + 3 * self.terrain.noise and model.gain(x) < gain + 0.01
+        is_trusted = x is not None and abs(gain) < 4 * _CLOSE and model.gain(x) < gain + 0.01
         return model.coordinates.values(x) if is_trusted and x is not None else None
 
     def _locate(self, drop: float, origin: Quadratic) -> Floats:
