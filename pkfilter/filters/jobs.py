@@ -106,7 +106,9 @@ def find_mode(
         if stuck or not gain > job.precision or not abs(best) < INF or iteration >= job.iterations:
             break
         # Far above a value with a proportional error the density is flat, and whole steps are much too short.
-        fraction = 1.0 if 0.8 < ideal < 1.6 else 4 * fraction if ideal < 0 else min(max(ideal, 0.3 * fraction), 4 * fraction)
+        fraction = (
+            1.0 if 0.8 < ideal < 1.6 else 4 * fraction if ideal < 0 else min(max(ideal, 0.3 * fraction), 4 * fraction)
+        )
         for i in range(d):
             fraction = min(fraction, _LONGEST_STEP / abs(tape.vectors[NEWTON_STEP, i]))
     at.guided = abs(best + gain + determinant) < INF

@@ -10,9 +10,9 @@ import pandas as pd
 from pkfilter.data.reader import read_data
 from pkfilter.errors import OptionError
 from pkfilter.filters.grid import Floats
-from pkfilter.inference.fitting import as_fit
 from pkfilter.inference.objective import Effort, Objective
 from pkfilter.inference.optimiser import approach, begin_round, finish
+from pkfilter.inference.refitting import as_fit
 from pkfilter.inference.result import Fit
 from pkfilter.inference.scaling import choose_coordinates
 from pkfilter.likelihood.modes import start_modes

@@ -153,7 +153,9 @@ def maximise(
         surface = position.objective.surface
         if not len(position.x):
             return Optimum(position, np.zeros((0, 0)), None)
-        x, point = climb(position, max(1e-3 if round_ else 5e-3, surface.noise), 15 if surface.is_smooth else 6, observer)
+        x, point = climb(
+            position, max(1e-3 if round_ else 5e-3, surface.noise), 15 if surface.is_smooth else 6, observer
+        )
         values, modes = point.values, point.modes
         if point.total - position.point.total < _SETTLED + 2 * surface.noise:
             optimum = finish(Position.of(position.objective, x, point))

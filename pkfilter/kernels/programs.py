@@ -284,7 +284,9 @@ class _Builder:
             h = 1e-3 * scale
             up, down = (density([*features[:i], feature + step, *features[i + 1 :]]) for step in (h, -h))
             slope, bend = (up - down) / (2 * h), (2 * middle - up - down) / (h * h)
-            curvature = maximum(bend, 0) if censored else known[i] if isinstance(law, Custom) else maximum(bend, known[i])
+            curvature = (
+                maximum(bend, 0) if censored else known[i] if isinstance(law, Custom) else maximum(bend, known[i])
+            )
             described += [feature, flows.finite_or_zero(slope), flows.finite_or_zero(curvature)]
         return [{**update, **self._weigh(middle)}, self._features(described)]
 

@@ -126,7 +126,9 @@ def _thinned(points: Floats, weights: Floats) -> tuple[Floats, Floats]:
         return points, weights
     priority = weights / (1 - np.random.default_rng(0).random(weights.shape[1]))
     order, rows = np.argpartition(-priority, size, axis=1), np.arange(len(weights))[:, None]
-    return points[rows, order[:, :size]], np.maximum(weights[rows, order[:, :size]], priority[rows, order[:, size, None]])
+    return points[rows, order[:, :size]], np.maximum(
+        weights[rows, order[:, :size]], priority[rows, order[:, size, None]]
+    )
 
 
 def _clusters(points: Floats, weights: Floats, components: int) -> Floats:

@@ -101,7 +101,9 @@ class Modes:
         summaries = self.launcher.run(
             jobs, value_rows(problem.spec, values), Anchors(effects, effects, paths, frames, terms)
         )
-        return replace(self, effects=effects, paths=paths, frames=frames, laplace=summaries[:, LAPLACE], terms=terms, values=values)
+        return replace(
+            self, effects=effects, paths=paths, frames=frames, laplace=summaries[:, LAPLACE], terms=terms, values=values
+        )
 
     def on(self, grid: Grid) -> "Modes":
         """The same effects and Brownian paths on another grid, as a place to search from."""

@@ -30,7 +30,6 @@ _SMALL_STUDY = 12_000  # draws in all: few subjects cost little, and their likel
 _FILTERS_PER_VARIANCE = 128
 
 
-
 @dataclass(frozen=True, eq=False)
 class Point:
     """The surface at `values`. `subjects` has the log-likelihood of each informative subject."""
@@ -183,6 +182,8 @@ class Surface:
                 given = np.repeat(centres, count[part], axis=0)
             elif follows:
                 own = replace(own, modes=follow(own.modes, old, values, variant[part]))
-            draws = own.draw(values, chosen, keys[entries[part]], size[part], count[part], variant=variant[part], given=given)
+            draws = own.draw(
+                values, chosen, keys[entries[part]], size[part], count[part], variant=variant[part], given=given
+            )
             logliks[part] = np.where(draws.lost > LOST_LIMIT, np.nan, mean(draws.log_weights, count[part]) + offsets)
         return logliks.reshape(len(values), len(tasks))

@@ -13,7 +13,15 @@ import numpy as np
 from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.records import SLOTS, Proposals
-from pkfilter.likelihood.mixtures import Mixtures, FITTED, as_proposals, explorers, laplace_mixtures, mode_mixtures, refit
+from pkfilter.likelihood.mixtures import (
+    FITTED,
+    Mixtures,
+    as_proposals,
+    explorers,
+    laplace_mixtures,
+    mode_mixtures,
+    refit,
+)
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import Sampler, batches, normalised
 
@@ -78,7 +86,9 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
             failing = tasks[:0]
         elif len(failing) > _MANY * n:
             failing = np.flatnonzero(_path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_IN_DOUBT)
-    tuned = improve(improve(tuned, values, failing, purpose, resample=True), values, np.setdiff1d(tasks, failing), purpose)
+    tuned = improve(
+        improve(tuned, values, failing, purpose, resample=True), values, np.setdiff1d(tasks, failing), purpose
+    )
     if not problem.has_particles:
         return tuned
     single = tuned.sampler.particles == 1

@@ -329,7 +329,9 @@ class Custom(Law):
         def width(i: int) -> Expr:
             def adjust(values: list[Expr]) -> list[Expr]:
                 left, delta = values
-                ends = (self.log_density(y, [*features[:i], features[i] + x, *features[i + 1 :]]) for x in (delta, -delta))
+                ends = (
+                    self.log_density(y, [*features[:i], features[i] + x, *features[i + 1 :]]) for x in (delta, -delta)
+                )
                 bend = 2 * self.log_density(y, features) - sum(ends)
                 factor = where(bend < INF, minimum(maximum(2 / maximum(bend, 1e-9), 0.01), 100), 0.1)
                 return [left - 1, delta * factor ** (left / 32)]

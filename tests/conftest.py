@@ -1,0 +1,4 @@
+import os
+
+os.environ.setdefault("PKFILTER_PROGRESS", "0")
+os.environ.setdefault("MPLBACKEND", "Agg")
