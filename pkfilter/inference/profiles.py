@@ -16,7 +16,7 @@ from pkfilter.errors import OptionError
 from pkfilter.inference.arguments import between, reseeded
 from pkfilter.inference.coordinates import Coordinates
 from pkfilter.inference.objective import Effort
-from pkfilter.inference.optimiser import maximise
+from pkfilter.inference.optimiser import Optimum, begin_round, maximise
 from pkfilter.inference.profile_results import Contour, Profile, Profiles, Sides
 from pkfilter.inference.quadratic import Course, Function, Quadratic, slope
 from pkfilter.inference.quantities import Quantity, as_quantities, is_several
@@ -68,7 +68,7 @@ def profile(
         higher = next((trace.end[1] for trace in traces.values() if trace.status == "higher"), None)
         if higher is None or restart == _RESTARTS:
             break
-        fit = better = as_fit(maximise(fit.problem, higher, Effort()))
+        fit = better = _refit(fit, higher)
     if better is not None:
         warnings.warn("The profile found a better optimum, and is taken about it. That fit is .better.", stacklevel=2)
     lost = Trace("failed", np.tile(fit.values, (3, 1)), [], 0)
@@ -80,6 +80,18 @@ def profile(
         for i, quantity in enumerate(quantities)
     }
     return Profiles(found) if is_several(name) else found[quantities[0].name]
+
+
+def _refit(fit: Fit, higher: np.ndarray) -> Fit:
+    """A search that does not converge may end below its start, and then the fit stays at that start."""
+    optimum = maximise(fit.problem, higher, Effort())
+    if (
+        optimum.failure is not None
+        and optimum.position.objective.surface.at(higher).total > optimum.position.point.total
+    ):
+        at = begin_round(fit.problem, higher, None, optimum.position.objective.effort)
+        optimum = Optimum(at, at.objective.information(at.x, at.point, at.metric, ~at.on_bound), optimum.failure)
+    return as_fit(optimum)
 
 
 def _trace_all(

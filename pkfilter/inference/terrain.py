@@ -113,7 +113,7 @@ class Terrain:
         """Plans a surface at the model's point, and measures the drop from the maximum with independent draws.
 
         Gives that terrain, the model on it, the drop and its Monte Carlo error. Both ends of the drop take the same
-        time steps, so that the steps' error cancels too. `suffices(drop, error)` can end the
+        time steps if they can, so that the steps' error cancels too. `suffices(drop, error)` can end the
         sampling before it reaches `mcse`.
         """
         values, (tuned, best) = model.point.values, self.summit
@@ -128,11 +128,13 @@ class Terrain:
             raise OutOfReach(self.top - model.height + coarse - fine)
         if modes.grid is not tuned.sampler.modes.grid:
             regridded = tuned.sampler.modes.on(modes.grid).solve(best, PRECISION)
-            tuned = replace(tuned, sampler=replace(tuned.sampler, modes=regridded))
+            if (np.abs(regridded.laplace - tuned.sampler.modes.laplace) < 0.5).all():
+                tuned = replace(tuned, sampler=replace(tuned.sampler, modes=regridded))
+            else:  # a mode was lost in the move, and the proposals with it
+                tuned = Case.planned(problem, best, problem.target).tuned
         here = Case(tune(modes, others, values, purpose), values)
-        growth = (
-            _GROWTH * (problem.target / mcse) ** 2 if self.noise or here.tuned.sampler.particles.max() > 1 else np.inf
-        )
+        resamples = max(each.sampler.particles.max() for each in (tuned, here.tuned)) > 1
+        growth = _GROWTH * (problem.target / mcse) ** 2 if resamples else np.inf
         found = differences([Case(tuned, best), here], purpose, mcse, suffices, growth)
         drop, surface = float(found.logliks[0] - found.logliks[1]), Surface.of(here.tuned, "fit")
         objective, point = Objective(surface, model.coordinates, self.objective.effort), surface.at(values)
