@@ -137,7 +137,8 @@ def build_timeline(
     anchors = np.concatenate([piece[0] for piece in pieces])
     order = np.argsort(anchors, kind="stable")
     is_row = order >= len(order) - len(rows)
-    anchors, rows, times = anchors[order], *(np.concatenate([piece[k] for piece in pieces])[order] for k in (1, 3))
+    anchors, rows = anchors[order], np.concatenate([piece[1] for piece in pieces])[order]
+    times = np.concatenate([piece[3] for piece in pieces])[order]
     kind = np.concatenate([np.broadcast_to(piece[2], len(piece[0])) for piece in pieces])[order]
     offsets = np.searchsorted(anchors, table.offsets)
     ops = np.zeros(len(order), OPERATION)

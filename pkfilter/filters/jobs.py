@@ -115,14 +115,12 @@ def find_mode(
     for i in range(d):
         for j in range(d + 1):
             tape.square[FRAME, i, j] = tape.square[FRAME, i, j] if at.guided else 1.0 * (i == j)
-    if job.iterations:
-        for i in range(d):
-            anchors.modes[job.anchor, i] = tape.vectors[MODE, i]
+    if job.stop == 0:
         for kick in range(kicks):
             for j in range(at.n_noises):
                 anchors.paths[job.path + kick, j] = tape.nominal[at.side, kick, j]
-    if job.stop == 0:
         for i in range(d):
+            anchors.modes[job.anchor, i] = tape.vectors[MODE, i]
             for j in range(d):
                 anchors.frames[job.anchor, i, j] = tape.square[FRAME, i, j]
             anchors.frames[job.anchor, i, anchors.frames.shape[2] - 1] = tape.square[FRAME, i, d]

@@ -105,7 +105,7 @@ class Launcher:
         threads = int(min(self.threads, len(jobs), 1 + work[-1] // _WORTH_A_THREAD))
         chunk = min(_LONGEST_CHUNK, work[-1] / (1 if threads == 1 else 16 * threads))
         cuts = [0, *(np.flatnonzero(np.diff((work - 1) // chunk)) + 1).tolist(), len(jobs)]
-        sizes, turn, cancelled = self.sizes(jobs), itertools.count(), []
+        sizes, turn, cancelled = self.sizes(jobs), itertools.count(), list[bool]()
 
         def work_through() -> None:
             arguments = (jobs, np.ascontiguousarray(values), self.compiled.addresses, shared, self.scratch(sizes))

@@ -53,7 +53,7 @@ class Paths:
         """Gives `evaluate` every leaf of the model at the entries. `states` has the state as its last axis."""
         states = self.states[entries] if states is None else states
         path = self.path[entries]
-        return leaf_values(self.binding, self.rows[entries], self.values[path], self.normals, path, states)
+        return leaf_values(self.binding, self.rows[entries], self.values, self.normals, path, states, path)
 
     def evaluate(self, exprs: list[Expr], entries: Any = slice(None)) -> list[Floats]:
         shape = self.rows[entries].shape
@@ -81,9 +81,18 @@ def place(binding: Binding, row: Any) -> str:
 
 
 def leaf_values(
-    binding: Binding, rows: Indices, values: Floats, normals: Floats, path: Any, states: Floats | None = None
+    binding: Binding,
+    rows: Indices,
+    values: Floats,
+    normals: Floats,
+    path: Any,
+    states: Floats | None = None,
+    chosen: Any = ...,
 ) -> Lookup:
-    """A lookup at the table's `rows`, whose effects come from `normals[path]` on each row's occasion."""
+    """A lookup at the table's `rows`, whose effects come from `normals[path]` on each row's occasion.
+
+    Parameters come from `values[chosen]`.
+    """
     spec = binding.spec
     positions = {leaf("parameter", name): i for i, name in enumerate(spec.names)}
     positions |= {leaf("subgroup", name): len(spec.names) + i for i, name in enumerate(spec.subgroup_names)}
@@ -91,7 +100,7 @@ def leaf_values(
 
     def lookup(symbol: Expr) -> Any:
         if symbol in positions:
-            return values[..., positions[symbol]]
+            return values[..., positions[symbol]][chosen]
         if symbol.op == "state" and states is not None:
             return states[..., [state.name for state in spec.states].index(symbol.name)]
         if symbol.op == "covariate":

@@ -30,7 +30,7 @@ JOB = np.dtype(
         ("anchor", "i8"),  # its row of modes and frames, or −1 to leave the path unguided
         ("path", "i8"),  # where its anchor's noise starts
         ("terms", "i8"),  # where to write each kick's share of the Laplace determinant, or −1
-        ("iterations", "i8"),  # the most Gauss–Newton steps; with 0 the anchor is read and not written
+        ("iterations", "i8"),  # the most Gauss–Newton steps; a job with no draws writes the result to its anchor
         ("precision", "f8"),  # the predicted gain at which they stop
         ("tolerance", "f8"),  # of the drift steps
         ("strength", "f8"),  # the power of the likelihood that the guide follows: 0 is the bootstrap filter

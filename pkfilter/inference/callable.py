@@ -10,8 +10,9 @@ import pandas as pd
 from pkfilter.data.reader import read_data
 from pkfilter.errors import OptionError
 from pkfilter.filters.grid import Floats
+from pkfilter.inference.newton import finish
 from pkfilter.inference.objective import Effort, Objective
-from pkfilter.inference.optimiser import approach, begin_round, finish
+from pkfilter.inference.optimiser import approach, begin_round
 from pkfilter.inference.refitting import as_fit
 from pkfilter.inference.result import Fit
 from pkfilter.inference.scaling import choose_coordinates
@@ -25,7 +26,7 @@ from pkfilter.model.values import resolve, with_values
 
 IMPOSSIBLE = 1e12  # the value where the likelihood is zero: optimisers back away from it, and stop at infinity
 _PRECISION = 1e-12
-_EFFORT = 4
+_EFFORT = 2
 
 
 class Likelihood:
@@ -101,7 +102,7 @@ class Likelihood:
         """The fit at x, with standard errors. It has converged if x is a maximum."""
         point = self._point(self._checked(x))
         position = begin_round(self._problem, point.values, point.modes, self._effort)
-        found = finish(position)
+        found = finish(position)[0]
         gain = found.position.point.total - position.point.total
         if gain > 0.05 + 3 * position.objective.surface.noise or found.failure:
             found = replace(found, failure=found.failure or f"a log-likelihood higher by {gain:.2g} lies nearby")

@@ -6,7 +6,7 @@
 | a standard deviation | log(1 + (θ/s)²)/2: linear in the variance near zero, where the slope in θ vanishes |
 | any other with one bound | asinh(distance/s) |
 | with two bounds, or none | linear |
-| df | 4/df, so that the normal law is at 0 |
+| df | −2 log(1 − 2/df): 0 for the normal law, and linear in the log of an SD that diverges towards df = 2 |
 | correlations | partial correlations |
 | shares | the fraction of what the earlier ones leave |
 """
@@ -67,10 +67,15 @@ def standard_deviations(spec: Spec) -> list[str]:
     return uncorrelated + [name for name, even in zip(candidates, same, strict=True) if even]
 
 
+def _tail_weight(df: Any) -> Any:
+    return np.abs(2 * np.log1p(-2 / df))
+
+
 def _axis(parameter: Parameter, value: float, scale: float | None, is_sd: bool, is_open: bool) -> Axis:
     name, lower, upper = parameter.name, parameter.lower, parameter.upper
     if parameter.role == "df":
-        return Axis(name, lambda x: 4 / x, lambda df: 4 / df, 4 / upper, 4 / max(lower, LEAST_DF))
+        ends = (_tail_weight(upper), _tail_weight(max(lower, LEAST_DF)))
+        return Axis(name, lambda x: 2 / np.abs(np.expm1(-x / 2)), _tail_weight, *ends)
     if parameter.role in ("corr", "share"):
         ends = (-_MOST_CORRELATION, _MOST_CORRELATION) if parameter.role == "corr" else (0.0, 1.0)
         return Axis(name, lambda x: x, lambda x: x, *ends)

@@ -11,8 +11,9 @@ from pkfilter.errors import PkfilterError
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.simulation import simulate
 from pkfilter.inference.differences import Case, differences
+from pkfilter.inference.newton import Optimum
 from pkfilter.inference.objective import Effort
-from pkfilter.inference.optimiser import Optimum, maximise
+from pkfilter.inference.optimiser import maximise
 from pkfilter.inference.refitting import in_order, replicate_options
 from pkfilter.inference.result import Fit
 from pkfilter.likelihood.problem import Problem

@@ -10,7 +10,7 @@ from pkfilter.likelihood.surface import Point, Surface
 from pkfilter.progress import Progress
 
 _STEP = 1e-4
-_CURVATURE_STEP = 0.2  # in standard errors
+_CURVATURE_STEP = 0.1  # in standard errors
 _WIDE_STEP = 1.0  # the same, where resampling makes the gradient noisy
 _FEW = 0.25  # while no more of the subjects resample, their replayed paths give the curvature well enough
 _LEAST_INFORMATION = 0.3  # keeps the first steps along a flat axis to a few units
@@ -41,7 +41,7 @@ class Objective:
         values = self.coordinates.values(x)
         if self._best is not None and np.array_equal(values, self._best.values):
             return self._best
-        point = self.surface.at(values, self._best and self._best.modes)
+        point = self.surface.at(values, self._best.modes if self._best else None)
         if not self.coordinates.is_valid(values):
             point.subjects[:] = -np.inf
         if self._best is None or point.total > self._best.total:
@@ -94,25 +94,28 @@ class Objective:
         return trust * outer + np.diag((1 - trust) * own + _LEAST_INFORMATION)
 
     def information(self, x: Floats, point: Point, guess: Floats, free: np.ndarray) -> Floats:
-        """The observed information among the `free` axes. `guess` sets the steps."""
-        room = np.minimum(x - self.coordinates.low, self.coordinates.high - x)[free]
+        """The observed information among the `free` axes, by differences along axes on which `guess` is round."""
+        directions = np.linalg.inv(np.linalg.cholesky(guess[np.ix_(free, free)]))
         axes = np.eye(len(x))[free]
         if self.surface.resampled_share > _FEW:
-            return self._wide_information(x, guess[np.ix_(free, free)], axes)
-        steps = np.minimum(_CURVATURE_STEP / np.sqrt(np.diag(guess))[free], 0.9 * room)
+            return self._wide_information(x, directions @ axes, axes)
+        room = np.minimum(x - self.coordinates.low, self.coordinates.high - x)[free]
+        steps = (
+            directions
+            * np.minimum(_CURVATURE_STEP, 0.45 / np.abs(directions / room).max(axis=1, initial=1e-9))[:, None]
+        )
         i, j = np.triu_indices(len(steps), 1)
-        offsets = axes * steps[:, None]
-        offsets = np.vstack([offsets, offsets[i] + offsets[j]])
+        offsets = np.vstack([steps, steps[i] + steps[j]]) @ axes
         changes = self.changes(x, point, np.vstack([offsets, -offsets])).sum(axis=1)
-        bends = -(changes[: len(offsets)] + changes[len(offsets) :])
+        bends = np.nan_to_num(-(changes[: len(offsets)] + changes[len(offsets) :]), posinf=0, neginf=0)
         information = np.diag(bends[: len(steps)])
         information[i, j] = information[j, i] = (bends[len(steps) :] - bends[i] - bends[j]) / 2
-        return np.nan_to_num(information / np.outer(steps, steps), posinf=0, neginf=0)
+        return np.linalg.solve(steps, np.linalg.solve(steps, information).T)
 
-    def _wide_information(self, x: Floats, guess: Floats, axes: Floats) -> Floats:
-        """From gradients a standard error apart, along axes on which `guess` is the identity."""
+    def _wide_information(self, x: Floats, directions: Floats, axes: Floats) -> Floats:
+        """From gradients a standard error apart along each of `directions`."""
         moves, turns = [], []
-        for direction in _WIDE_STEP * np.linalg.inv(np.linalg.cholesky(guess)) @ axes:
+        for direction in _WIDE_STEP * directions:
             direction = direction / max(1.0, 2 * np.abs(direction).max())
             ends = [np.clip(x + sign * direction, self.coordinates.low, self.coordinates.high) for sign in (1, -1)]
             up, down = (self.scores(end, self.point(end)).sum(axis=0) for end in ends)

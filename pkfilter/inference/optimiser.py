@@ -2,17 +2,16 @@
 
 A round holds its time steps, proposals and random numbers still, and runs SLSQP in coordinates that the subjects'
 scores make round. The first uses few draws. Rounds end when one gains little, so the last was planned at the optimum.
-Newton steps on the observed information then finish the climb, and decide whether it converged.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import lsq_linear, minimize
+from scipy.optimize import minimize
 
 from pkfilter.errors import ModelError
 from pkfilter.filters.grid import Floats
+from pkfilter.inference.newton import Optimum, Position, finish
 from pkfilter.inference.objective import Effort, Objective
 from pkfilter.inference.scaling import choose_coordinates
 from pkfilter.likelihood.estimate import estimate
@@ -25,41 +24,9 @@ from pkfilter.likelihood.surface import Point, Surface
 Observer = Callable[[Floats], None]
 
 _ROUNDS = 12
+_MOST_FAILURES = 4
 _BOX = 4.0  # how far one round may move along an axis
 _SETTLED = 1.0  # a round that gains less was planned close enough to its end
-_CONVERGED = 2e-3  # the gain that a Newton step may still promise: a distance of 0.06 standard errors
-_SNAP = 5e-3  # a parameter whose bound is this close in log-likelihood is put on it
-
-
-@dataclass(frozen=True, eq=False)
-class Position:
-    """A point of an objective, with its scores [subject, axis] and a positive stand-in for the information."""
-
-    objective: Objective
-    x: Floats
-    point: Point
-    scores: Floats
-    metric: Floats
-
-    @classmethod
-    def of(cls, objective: Objective, x: Floats, point: Point | None = None) -> "Position":
-        point = point or objective.point(x)
-        scores, diagonal = objective.slopes(x, point)
-        return cls(objective, x, point, scores, objective.preconditioner(scores, diagonal))
-
-    @property
-    def on_bound(self) -> np.ndarray:
-        coordinates = self.objective.coordinates
-        return (self.x <= coordinates.low) | (self.x >= coordinates.high)
-
-
-@dataclass(frozen=True, eq=False)
-class Optimum:
-    """`information` is among the axes that are not on a bound. `failure` says why it did not converge, if so."""
-
-    position: Position
-    information: Floats
-    failure: str | None
 
 
 def climb(
@@ -147,7 +114,7 @@ def maximise(
     modes = None
     if not near:
         values, modes = approach(problem, values, effort, observer)
-    optimum = None
+    optimum, failures = None, 0
     for round_ in range(_ROUNDS):
         position = begin_round(problem, values, modes, effort)
         surface = position.objective.surface
@@ -158,78 +125,13 @@ def maximise(
         )
         values, modes = point.values, point.modes
         if point.total - position.point.total < _SETTLED + 2 * surface.noise:
-            optimum = finish(Position.of(position.objective, x, point))
-            if optimum.failure is None:
+            optimum, onward = finish(Position.of(position.objective, x, point))
+            failures += 1
+            if optimum.failure is None or failures == _MOST_FAILURES:
                 return optimum
-            values, modes = optimum.position.point.values, optimum.position.point.modes
+            values, modes = onward.values, onward.modes
     if optimum is not None:
         return optimum
     position = Position.of(position.objective, x, point)
     information = position.objective.information(x, point, position.metric, ~position.on_bound)
     return Optimum(position, information, f"the likelihood was still rising after {_ROUNDS} rounds")
-
-
-def _snap(position: Position) -> Position:
-    """Moves onto their bounds the parameters that the likelihood cannot tell from there."""
-    objective, x, point = position.objective, position.x, position.point
-    nearest = np.where(
-        x - objective.coordinates.low < objective.coordinates.high - x,
-        objective.coordinates.low,
-        objective.coordinates.high,
-    )
-    with np.errstate(invalid="ignore"):
-        close = (x != nearest) & (np.abs(x - nearest) * np.sqrt(np.diag(position.metric)) < 0.15)
-    for axis in np.flatnonzero(close):
-        trial = np.where(np.arange(len(x)) == axis, nearest, x)
-        if (there := objective.point(trial)).total > position.point.total - _SNAP - objective.surface.noise:
-            x, point = trial, there
-    return position if x is position.x else Position.of(objective, x, point)
-
-
-def _newton_step(position: Position, curvature: Floats) -> tuple[Floats, float]:
-    """The best step within the box under a quadratic model, and its gain."""
-    coordinates, gradient = position.objective.coordinates, position.scores.sum(axis=0)
-    root = np.linalg.cholesky(curvature)
-    bounds = (np.maximum(coordinates.low - position.x, -1), np.minimum(coordinates.high - position.x, 1))
-    step = lsq_linear(root.T, np.linalg.solve(root, gradient), bounds, method="bvls").x
-    return step, float(gradient @ step - step @ curvature @ step / 2)
-
-
-def finish(position: Position) -> Optimum:
-    """Newton steps from close to the optimum."""
-    position = _snap(position)
-    objective, origin, free = position.objective, position.x, ~position.on_bound
-    surface = objective.surface
-    information = objective.information(origin, position.point, position.metric, free)
-    # In the metric's own scale, a direction with no curvature is given a little, so that a ridge counts as a top.
-    root = np.linalg.cholesky(position.metric[np.ix_(free, free)])
-    sizes, directions = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, information).T))
-    curvature = np.diag(np.diag(position.metric))
-    curvature[np.ix_(free, free)] = root @ directions * np.maximum(np.abs(sizes), 0.05) @ (root @ directions).T
-    allowed = _CONVERGED + 0.02 * len(origin) * surface.resampled_share**0.5
-    for attempt in range(5):
-        step, gain = _newton_step(position, curvature)
-        if gain < allowed / 10 or (gain < allowed and attempt):
-            break
-        for fraction in (1, 0.3, 0.1):
-            x = np.clip(position.x + fraction * step, objective.coordinates.low, objective.coordinates.high)
-            point = objective.point(x)
-            if point.total > position.point.total - 2e-3 - 3 * surface.noise:
-                position = Position.of(objective, x, point)
-                break
-        else:
-            break
-    moved = position.x - origin
-    failure = None
-    if gain > max(allowed, 0.01):
-        failure = f"a Newton step still promises a gain of {gain:.2g}"
-    elif (position.on_bound == free).any() or moved @ curvature @ moved > (0.1 if surface.is_smooth else 2):
-        failure = "the estimates kept moving after the information was computed"
-    elif sizes.min(initial=1) < -0.2 and surface.is_smooth:
-        failure = "the estimates are at a saddle point"
-        x = origin.copy()
-        x[free] += np.linalg.solve(root.T, directions[:, 0])
-        position = Position.of(objective, np.clip(x, objective.coordinates.low, objective.coordinates.high))
-    if (position.on_bound == free).any():
-        information = objective.information(position.x, position.point, position.metric, ~position.on_bound)
-    return Optimum(position, information, failure)

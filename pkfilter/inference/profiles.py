@@ -15,8 +15,9 @@ from scipy.stats import chi2
 from pkfilter.errors import OptionError
 from pkfilter.inference.arguments import between, reseeded
 from pkfilter.inference.coordinates import Coordinates
+from pkfilter.inference.newton import Optimum
 from pkfilter.inference.objective import Effort
-from pkfilter.inference.optimiser import Optimum, begin_round, maximise
+from pkfilter.inference.optimiser import begin_round, maximise
 from pkfilter.inference.profile_results import Contour, Profile, Profiles, Sides
 from pkfilter.inference.quadratic import Course, Function, Quadratic, slope
 from pkfilter.inference.quantities import Quantity, as_quantities, is_several

@@ -56,9 +56,17 @@ def notes(fit: Fit) -> list[str]:
                 remarks.append(f"{parameter.name} ran to infinity, the normal limit: the data show no heavy tails.")
             elif parameter.value < LEAST_DF + 0.2:
                 remarks.append(
-                    f"{parameter.name} ran towards 2, where the variance is infinite and the SD (omega) diverges. "
+                    f"{parameter.name} ran towards 2, where the variance is infinite and the SD (an omega, or that of an error) diverges. "
                     "Hold df at 3 or 4, or look at the extreme subjects."
                 )
+    if singular := [name for name in fit.on_bound if fit.spec.parameter(name).role == "corr"]:
+        remarks.append(f"The correlation matrix is singular, at {', '.join(singular)}: one effect follows from others.")
+    if fit.bootstrap is not None:
+        remarks.append(f"Standard errors: bootstrap, of {len(fit.bootstrap):,} resamples of the subjects.")
+    elif fit.se_method != "observed":
+        remarks.append(f"Standard errors: {fit.se_method}.")
+    if fit.starts is not None:
+        remarks.append(f"The best of {len(fit.starts)} searches from different starts, which `starts` lists.")
     for group in fit.confounded:
         verb = "The data cannot tell these apart" if len(group) > 1 else "The data say nothing about"
         remarks.append(f"{verb}: {', '.join(group)}. Hold one with fixed=, or simplify the model.")

@@ -9,8 +9,9 @@ import numpy as np
 
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.differences import Case, differences
+from pkfilter.inference.newton import Position
 from pkfilter.inference.objective import Effort, Objective
-from pkfilter.inference.optimiser import Position, begin_round
+from pkfilter.inference.optimiser import begin_round
 from pkfilter.inference.quadratic import Course, Quadratic
 from pkfilter.inference.result import Fit
 from pkfilter.inference.scaling import choose_coordinates

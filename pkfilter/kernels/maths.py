@@ -7,6 +7,7 @@ The bit operations are "power_of_two" (of a whole number), "exponent" and "manti
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 @cache
-def _fitted(function: Callable[[np.ndarray], np.ndarray], degree: int) -> list[float]:
+def _fitted(function: Callable[..., Any], degree: int) -> list[float]:
     """The coefficients of the polynomial that interpolates `function` at Chebyshev points of [−1, 1]."""
     return list(np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(function, degree)))
 

@@ -43,8 +43,7 @@ log = scalar_function(maths.log)
 normal_quantile = scalar_function(maths.normal_quantile)
 
 
-@intrinsic
-def call_program(typing_context: Any, address: Any, lanes: Any, count: Any, inputs: Any) -> Any:
+def _call_program(typing_context: Any, address: Any, lanes: Any, count: Any, inputs: Any) -> Any:
     """Runs the compiled program at `address` on the first `count` lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -54,3 +53,6 @@ def call_program(typing_context: Any, address: Any, lanes: Any, count: Any, inpu
         builder.call(builder.inttoptr(args[0], SIGNATURE.as_pointer()), [data[0], stride, args[2], data[1]])
 
     return types.void(types.int64, lanes, types.int64, inputs), emit
+
+
+call_program: Any = intrinsic(_call_program)

@@ -16,7 +16,7 @@ _MOST_EXPLAINED = 20
 def explain(modes: Modes, values: Floats, loglik: Floats, lost: Floats) -> tuple[str, ...]:
     """One sentence for each subject that the model cannot produce. Raises where the model itself is at fault."""
     problem = modes.problem
-    total, shares = problem.combine(values, loglik)
+    total = problem.combine(values, loglik)[0]
     if (broken := np.flatnonzero(np.isnan(loglik) | (loglik == np.inf) | (lost > LOST_LIMIT))).size:
         return (_examine(modes, values, int(broken[0]), must_raise=True),)
     impossible = np.flatnonzero(total == -np.inf)[:_MOST_EXPLAINED]

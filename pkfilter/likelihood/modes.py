@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Modes:
     @cached_property
     def factors(self) -> Floats:
         """R⁻¹, which turns standard normal numbers into deviations from the centre."""
-        return np.linalg.inv(self.frames[:, :, :-1])
+        return np.asarray(np.linalg.inv(self.frames[:, :, :-1]), np.float64)
 
     @cached_property
     def anchors(self) -> Anchors:
@@ -167,11 +168,12 @@ def _search(modes: Modes, values: Floats, tasks: Indices) -> tuple[Modes, Modes,
     concerned = np.unique(owner[alive])
     old, new = modes.take(concerned), trials.take(np.flatnonzero(alive))
     names = ("tasks", "effects", "paths", "frames", "laplace", "terms")
-    pool = replace(old, **{name: np.concatenate([getattr(old, name), getattr(new, name)]) for name in names})
+    joined: dict[str, Any] = {name: np.concatenate([getattr(old, name), getattr(new, name)]) for name in names}
+    pool = replace(old, **joined)
     pool = pool.take(np.lexsort((-pool.laplace, pool.tasks)))
     leaders = np.searchsorted(pool.tasks, concerned)
     open_ = pool.laplace > pool.laplace[leaders][np.searchsorted(concerned, pool.tasks)] - 12
-    kept = []
+    kept: list[Indices] = []
     while open_.any() and len(kept) < 4:
         entries = np.flatnonzero(open_)
         owners, first = np.unique(pool.tasks[entries], return_index=True)

@@ -19,7 +19,8 @@ from pkfilter.filters.paths import subgroup_shares, subgroup_table
 from pkfilter.kernels.compiler import Compiled, compile_model
 from pkfilter.kernels.layout import Variant
 from pkfilter.kernels.random import derive_all, resolve_seed, stream, subject_keys
-from pkfilter.model.expression import ZERO, leaf, substitute
+from pkfilter.model.expression import ZERO, leaf, substitute, walk
+from pkfilter.model.laws import Custom
 from pkfilter.model.spec import Spec
 
 MAX_PARTICLES = 2**22
@@ -106,6 +107,20 @@ class Problem:
     @property
     def has_particles(self) -> bool:
         return self.compiled.layout.n_noises > 0
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the likelihood has no Monte Carlo error."""
+        return not self.has_particles and (self.options.effects == "laplace" or not self.d.any())
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        """Whether the model has a custom density, a branch on a random quantity, or a random time of dosing."""
+        spec, random = self.spec, ("effect", "state")
+        branches = (e for e in walk(spec.expressions) if e.op in ("abs", "min", "max", "lt", "le", "floor"))
+        timings = (rule for state in spec.states for name, rule in state.dosing or () if name != "bioavailability")
+        custom = any(isinstance(endpoint.law, Custom) for endpoint in spec.endpoints)
+        return custom or any(expr.uses(*random) for expr in (*branches, *timings))
 
     @property
     def target(self) -> float:

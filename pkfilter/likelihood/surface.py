@@ -1,7 +1,7 @@
 """The log-likelihood as a deterministic function of the parameters, with common random numbers throughout.
 
-Proposals and guides follow the parameters: each evaluation finds the modes again, and a nearby one takes a single
-Gauss–Newton step from them. The estimate is then smooth, and its differences have little Monte Carlo error. Where a
+Proposals and guides follow the parameters: each evaluation finds the modes again, and a nearby one starts from
+those. The estimate is then smooth, and its differences have little Monte Carlo error. Where a
 filter resamples, nearby values weigh the same surviving paths again, which gives the score by Fisher's identity.
 """
 
@@ -25,6 +25,7 @@ from pkfilter.likelihood.steps import choose_steps
 from pkfilter.likelihood.tuning import Tuned, plain_sampler, tune
 
 _PRECISION = 1e-7
+_ITERATIONS = 6
 _DRAWS_PER_VARIANCE = 400  # leaves the score an error of about 0.05 of its own spread
 _SMALL_STUDY = 12_000  # draws in all: few subjects cost little, and their likelihood has long, flat ridges
 _FILTERS_PER_VARIANCE = 128
@@ -98,6 +99,16 @@ class Surface:
         return bool((self.tuned.sampler.particles == 1).all())
 
     @property
+    def work(self) -> float:
+        """The lane-steps of one evaluation."""
+        return float(self.count @ self.tuned.sampler.cost())
+
+    def larger(self, factor: int) -> "Surface":
+        """With `factor` times the draws, a power of two."""
+        size = np.where(self.tuned.sampler.particles == 1, np.minimum(self.size * factor, 2 * SOBOL_POINTS), self.size)
+        return replace(self, size=size, count=self.count * factor)
+
+    @property
     def resampled_share(self) -> float:
         return float((self.tuned.sampler.particles > 1).mean())
 
@@ -109,11 +120,11 @@ class Surface:
     def at(self, values: Floats, start: Modes | None = None) -> Point:
         """The surface at `values`, with the modes searched from `start`.
 
-        A posterior that needed a proposal of its own may have kinks, across which its mode jumps. It keeps the planned
+        The mode of an irregular posterior may jump. It keeps the planned
         individual parameters instead, from which the one Gauss–Newton step of sampling follows `values` smoothly.
         """
-        planned, refitted = self.modes, self.tuned.sampler.is_refitted
-        moving, held = np.flatnonzero(~refitted), np.flatnonzero(refitted)
+        planned, irregular = self.modes, self.tuned.sampler.is_irregular
+        moving, held = np.flatnonzero(~irregular), np.flatnonzero(irregular)
         if len(held):
             modes = planned.put(moving, (start or planned).take(moving).solve(values, _PRECISION))
             modes = modes.put(held, follow(planned.take(held), planned.values, values, 0 * held))
@@ -162,17 +173,17 @@ class Surface:
         return self.problem.combine(values, logliks)[0]
 
     def _weigh(self, sampler: Sampler, values: Floats, tasks: Indices, old: Floats | None = None) -> Floats:
-        """[variant, task], with no replay. With `old` values, the modes of refitted proposals follow from there."""
+        """[variant, task], with no replay. With `old` values, the modes of irregular posteriors follow from there."""
         problem, keys = self.problem, self.problem.keys(self.purpose)
         entries, variant = np.tile(tasks, len(values)), np.repeat(np.arange(len(values)), len(tasks))
         logliks, by_laplace = np.empty(len(entries)), problem.options.effects == "laplace"
         size, count = self.size[entries], self.count[entries]
-        if not problem.has_particles and (by_laplace or not problem.d.any()):
+        if problem.is_exact:
             size, count = np.full(len(entries), 32), np.ones(len(entries), np.int64)
-        refitted = sampler.is_refitted[entries]
-        for part in batches(count + 8 * problem.d[entries] ** 2, refitted):
-            follows = old is not None and refitted[part[0]]
-            mean = capped_log_means if refitted[part[0]] else log_means
+        irregular = sampler.is_irregular[entries]
+        for part in batches(count + 8 * problem.d[entries] ** 2, irregular):
+            follows = old is not None and irregular[part[0]]
+            mean = capped_log_means if irregular[part[0]] else log_means
             own, chosen, given = sampler, entries[part], None
             offsets = np.zeros(len(part))
             if by_laplace or follows:
@@ -183,7 +194,14 @@ class Surface:
             elif follows:
                 own = replace(own, modes=follow(own.modes, old, values, variant[part]))
             draws = own.draw(
-                values, chosen, keys[entries[part]], size[part], count[part], variant=variant[part], given=given
+                values,
+                chosen,
+                keys[entries[part]],
+                size[part],
+                count[part],
+                variant=variant[part],
+                given=given,
+                iterations=0 if irregular[part[0]] else _ITERATIONS,
             )
             logliks[part] = np.where(draws.lost > LOST_LIMIT, np.nan, mean(draws.log_weights, count[part]) + offsets)
         return logliks.reshape(len(values), len(tasks))

@@ -11,7 +11,11 @@ import pkfilter as pk
 from pkfilter.kernels import cache
 from tests import cases
 
-SCRIPT = "import pkfilter as pk; from tests import cases as c; print(pk.loglik(c.saturable(), c.saturable_study(), seed=1).value)"
+SCRIPT = """
+import pkfilter as pk
+from tests import cases
+print(pk.loglik(cases.saturable(), cases.saturable_study(), seed=1).value)
+"""
 
 
 def test_a_damaged_entry_is_made_again(tmp_path, monkeypatch):

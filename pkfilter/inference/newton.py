@@ -1,0 +1,140 @@
+"""The end of a search: Newton steps on the observed information, which also decide whether it converged."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import lsq_linear
+
+from pkfilter.filters.grid import Floats
+from pkfilter.inference.objective import Objective
+from pkfilter.likelihood.surface import Point
+
+_CONVERGED = 2e-3  # the gain that a Newton step may still promise: a distance of 0.06 standard errors
+_SNAP = 5e-3  # a parameter whose bound is this close in log-likelihood is put on it
+_STEADY, _STEADY_IF_RESAMPLED = 0.03, 0.1  # the Monte Carlo error wanted for an estimate, in standard errors
+_MOST_DRAWS = 16  # times those of the search
+_MOST_WORK = 4e6  # lane-steps in one evaluation, beyond which draws are not added
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    """A point of an objective, with its scores [subject, axis] and a positive stand-in for the information."""
+
+    objective: Objective
+    x: Floats
+    point: Point
+    scores: Floats
+    metric: Floats
+
+    @classmethod
+    def of(cls, objective: Objective, x: Floats, point: Point | None = None) -> "Position":
+        point = point or objective.point(x)
+        scores, diagonal = objective.slopes(x, point)
+        return cls(objective, x, point, scores, objective.preconditioner(scores, diagonal))
+
+    @property
+    def on_bound(self) -> np.ndarray:
+        coordinates = self.objective.coordinates
+        return (self.x <= coordinates.low) | (self.x >= coordinates.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """`information` is among the axes that are not on a bound. `failure` says why it did not converge, if so."""
+
+    position: Position
+    information: Floats
+    failure: str | None
+
+
+def _snap(position: Position) -> Position:
+    """Moves onto their bounds the parameters that the likelihood cannot tell from there."""
+    objective, x, point = position.objective, position.x, position.point
+    nearest = np.where(
+        x - objective.coordinates.low < objective.coordinates.high - x,
+        objective.coordinates.low,
+        objective.coordinates.high,
+    )
+    with np.errstate(invalid="ignore"):
+        close = (x != nearest) & (np.abs(x - nearest) * np.sqrt(np.diag(position.metric)) < 0.15)
+    for axis in np.flatnonzero(close):
+        trial = np.where(np.arange(len(x)) == axis, nearest, x)
+        if (there := objective.point(trial)).total > position.point.total - _SNAP - objective.surface.noise:
+            x, point = trial, there
+    return position if x is position.x else Position.of(objective, x, point)
+
+
+def _newton_step(position: Position, curvature: Floats) -> tuple[Floats, float]:
+    """The best step within the box under a quadratic model, and its gain."""
+    coordinates, gradient = position.objective.coordinates, position.scores.sum(axis=0)
+    root = np.linalg.cholesky(curvature)
+    bounds = (np.maximum(coordinates.low - position.x, -1), np.minimum(coordinates.high - position.x, 1))
+    step = lsq_linear(root.T, np.linalg.solve(root, gradient), bounds, method="bvls").x
+    return step, float(gradient @ step - step @ curvature @ step / 2)
+
+
+def _steadied(position: Position, curvature: Floats) -> tuple[Position, float]:
+    """The position with enough draws for the estimates to be steady, and the gain that their noise alone promises.
+
+    The noise is measured by a second gradient from independent draws.
+    """
+    objective, surface, free = position.objective, position.objective.surface, ~position.on_bound
+    if not free.any() or surface.problem.is_exact:
+        return position, 0.0
+    other = Objective(replace(surface, purpose="noise"), objective.coordinates, objective.effort)
+    point = other.surface.at(position.point.values, position.point.modes)
+    own = objective.scores(position.x, position.point)
+    differences = (other.scores(position.x, point) - own)[:, free]
+    covariance = np.linalg.inv(curvature[np.ix_(free, free)])
+    # Subjects' errors are independent, so each is a replicate, and half its square estimates its variance.
+    shifts = differences @ covariance
+    worst = ((shifts**2).sum(axis=0) / 2 / np.diag(covariance)).max()
+    noise = max(float((shifts * differences).sum()) / 4, 0 if len(own) > 3 else 0.005 * free.sum())
+    wanted = worst / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
+    factor = int(2 ** np.round(np.log2(np.clip(min(wanted, _MOST_WORK / surface.work), 1, _MOST_DRAWS))))
+    if factor == 1 or surface.problem.options.draws:
+        return position, noise
+    return Position.of(
+        Objective(surface.larger(factor), objective.coordinates, objective.effort), position.x
+    ), noise / factor
+
+
+def finish(position: Position) -> tuple[Optimum, Point]:
+    """Newton steps from close to the optimum, and where to go on from if they fail."""
+    position = _snap(position)
+    objective, origin, free = position.objective, position.x, ~position.on_bound
+    surface = objective.surface
+    information = objective.information(origin, position.point, position.metric, free)
+    # In the metric's own scale, a direction with no curvature is given a little, so that a ridge counts as a top.
+    root = np.linalg.cholesky(position.metric[np.ix_(free, free)])
+    sizes, directions = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, information).T))
+    curvature = np.diag(np.diag(position.metric))
+    curvature[np.ix_(free, free)] = root @ directions * np.maximum(np.abs(sizes), 0.05) @ (root @ directions).T
+    position, noise = _steadied(position, curvature)
+    objective, allowed = position.objective, _CONVERGED + (0 if surface.is_smooth else 8 * noise)
+    for attempt in range(5):
+        step, gain = _newton_step(position, curvature)
+        if gain < _CONVERGED / 10 or (gain < allowed and attempt):
+            break
+        for fraction in (1, 0.3, 0.1):
+            x = np.clip(position.x + fraction * step, objective.coordinates.low, objective.coordinates.high)
+            point = objective.point(x)
+            if point.total > position.point.total - 2e-3 - 3 * surface.noise:
+                position = Position.of(objective, x, point)
+                break
+        else:
+            break
+    moved = position.x - origin
+    failure, onward = None, position.point
+    if gain > max(allowed, 0.01):
+        failure = f"a Newton step still promises a gain of {gain:.2g}"
+    elif (position.on_bound == free).any() or moved @ curvature @ moved > (0.5 if surface.is_smooth else 2):
+        failure = "the estimates kept moving after the information was computed"
+    elif sizes.min(initial=1) < -0.2 and surface.is_smooth:
+        failure = "the estimates are at a saddle point"
+        x = origin.copy()
+        x[free] += np.linalg.solve(root.T, directions[:, 0])
+        onward = objective.point(np.clip(x, objective.coordinates.low, objective.coordinates.high))
+    if (position.on_bound == free).any():
+        information = objective.information(position.x, position.point, position.metric, ~position.on_bound)
+    return Optimum(position, information, failure), onward
