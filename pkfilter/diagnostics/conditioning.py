@@ -78,7 +78,7 @@ def condition(case: Case, record: NDArray[np.bool_]) -> Conditioned:
     modes, others = choose_steps(problem, values, target / 2)
     if problem.compiled.layout.has_steps and problem.options.dt is None:
         modes = modes.on(_finer_ahead(modes.grid)).solve(values, PRECISION)
-    found = meet_target(tune(modes, others, values, "diagnostics"), values, problem.tasks, "diagnostics", target)
+    found = meet_target(tune(modes, others, values, "diagnostics"), values, "diagnostics", target)
     if faults := explain(found.tuned.sampler.modes, values, found.loglik, found.tally.lost):
         raise ModelError(faults[0])
     return Conditioned(found.tuned, values, problem.combine(values, found.loglik)[0])

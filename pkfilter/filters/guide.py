@@ -33,20 +33,24 @@ def difference(lanes: Any, row: int, variable: int, width: float) -> float:
 
 
 @kernel
-def load_guide(m: Machine, tape: Tape, d: int, rows: int, fraction: float) -> None:
-    """Hands the current kick's guide to the programs, with the first `rows` linear terms at each lane's effects."""
+def load_guide(m: Machine, tape: Tape, d: int, copy: int, rows: int, fraction: float) -> None:
+    """Hands the first `rows` of the current kick's guide to the programs, with linear terms at each lane's effects.
+
+    Copy 1 is the tempered guide.
+    """
     at, size = m.at, n_path_variables(m.at)
     scale = 1.0
-    for i in range(size):
-        m.inputs[FIRST_GUIDE + i] = tape.nominal[at.side, at.kick, i]
-        for j in range(size):
-            m.inputs[FIRST_GUIDE + (i + 1) * size + j] = tape.guide[at.kick, i, j]
-        scale *= tape.guide[at.kick, i, i] if i < at.n_noises else 1.0
-    m.inputs[GUIDE_LOG_SCALE] = math.log(scale)
+    for j in range(size):
+        m.inputs[FIRST_GUIDE + j] = tape.nominal[at.side, at.kick, j]
     for i in range(rows):
-        fill(m.lanes, at.shifts + i, at.count, fraction * tape.guide[at.kick, i, size + d])
+        row = copy * size + i
+        for j in range(size):
+            m.inputs[FIRST_GUIDE + (row + 1) * size + j] = tape.guide[copy, at.kick, i, j]
+        scale *= tape.guide[copy, at.kick, i, i] if i < at.n_noises else 1.0
+        fill(m.lanes, at.shifts + row, at.count, fraction * tape.guide[copy, at.kick, i, size + d])
         for j in range(d):
-            add_row(m.lanes, at.shifts + i, at.offsets + j, at.count, -tape.guide[at.kick, i, size + j])
+            add_row(m.lanes, at.shifts + row, at.offsets + j, at.count, -tape.guide[copy, at.kick, i, size + j])
+    m.inputs[GUIDE_LOG_SCALE + copy] = math.log(scale)
 
 
 @kernel
@@ -67,7 +71,7 @@ def open_segment(m: Machine, tape: Tape, d: int) -> None:
     for j in range(noises):
         fill(lanes, at.noises + j, count, 0.0 if at.fraction > 0 else tape.nominal[at.side, kick, j])
     if at.fraction > 0:
-        load_guide(m, tape, d, noises, at.fraction)
+        load_guide(m, tape, d, 0, noises, at.fraction)
         run(m, STEER)
     for j in range(size):
         row = at.noises + j if j < noises else FIRST_STATE + j - noises
@@ -120,8 +124,10 @@ def eliminate(square: Any, first: int, last: int, variables: int) -> tuple[float
 
 
 @kernel
-def backward(at: Any, tape: Tape, d: int, strength: float, terms: Any, first_term: int) -> tuple[float, float]:
-    """Writes the guide for the likelihood to the power `strength`, and at full strength the frame of the effects.
+def backward(
+    at: Any, tape: Tape, d: int, strength: float, copy: int, terms: Any, first_term: int
+) -> tuple[float, float]:
+    """Writes a guide for the likelihood to the power `strength`, and at full strength the frame of the effects.
 
     At each kick, the guide's first rows are [R | r] for its noise, and the rest are [V | v] for the states, where
     v δ − δ V δ / 2 is the look-ahead. Returns the gain that a full Gauss–Newton step predicts, and the log of the
@@ -167,7 +173,7 @@ def backward(at: Any, tape: Tape, d: int, strength: float, terms: Any, first_ter
         gain, determinant = gain + more, determinant + log_root
         for i in range(size if segment else 0):
             for j in range(variables + 1):
-                tape.guide[segment - 1, i, j] = square[SEGMENT, min(i, j), max(i, j)]
+                tape.guide[copy, segment - 1, i, j] = square[SEGMENT, min(i, j), max(i, j)]
         if segment and first_term >= 0:
             terms[first_term + segment - 1] = log_root
     for i in range(d - 1 if strength == 1 else -1, -1, -1):

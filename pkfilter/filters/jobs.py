@@ -35,11 +35,22 @@ from pkfilter.filters.records import (
     Tape,
 )
 from pkfilter.filters.walker import walk
-from pkfilter.kernels.layout import IS_GUIDED, LOG_ODDS, LOG_RATIO, LOG_WEIGHT, LOST, TOLERANCE, TWIST
+from pkfilter.kernels.layout import (
+    GUIDE,
+    LOG_ODDS,
+    LOG_RATIO,
+    LOG_WEIGHT,
+    LOST,
+    TEMPERED_RATIO,
+    TOLERANCE,
+    TWIST,
+    WIDE_ODDS,
+)
 from pkfilter.kernels.native import exp, kernel, part
 from pkfilter.kernels.random import derive
 
 INF = math.inf
+_TEMPERING = 0.15
 _LONGEST_STEP = 2.0  # in prior standard deviations
 _MOST_GROWTH = 3.0  # of a state in one step: multiplicative noise overshoots, onto a plateau with modes of its own
 
@@ -55,7 +66,7 @@ def _spread(m: Machine, job: Any, tape: Tape, anchors: Anchors, fraction: float)
     lanes, at, size = m.lanes, m.at, n_path_variables(m.at)
     _use_lanes(at, 1 + 2 * (size + job.d))
     at.stage, at.fraction, at.objective, at.n_roots = LINEARISE, fraction, 0.0, 0
-    fill(lanes, IS_GUIDED, at.count, 1.0)
+    fill(lanes, GUIDE, at.count, 1.0)
     for j in range(size + job.d):
         tape.slopes[0, j], tape.vectors[WIDTHS, j], tape.vectors[SCALES, j] = 0.0, 1.0, 0.0
     for i in range(job.d):
@@ -102,7 +113,7 @@ def find_mode(
             tape.vectors[MODE_SCALES, state] = tape.vectors[SCALES, state]
         for i in range(d):
             tape.vectors[MODE, i] = tape.vectors[TRIAL, i]
-        gain, determinant = backward(at, tape, d, 1.0, anchors.terms, job.terms)
+        gain, determinant = backward(at, tape, d, 1.0, 0, anchors.terms, job.terms)
         if stuck or not gain > job.precision or not abs(best) < INF or iteration >= job.iterations:
             break
         # Far above a value with a proportional error the density is flat, and whole steps are much too short.
@@ -111,10 +122,10 @@ def find_mode(
         )
         for i in range(d):
             fraction = min(fraction, _LONGEST_STEP / abs(tape.vectors[NEWTON_STEP, i]))
-    at.guided = abs(best + gain + determinant) < INF
+    found = abs(best + gain + determinant) < INF
     for i in range(d):
         for j in range(d + 1):
-            tape.square[FRAME, i, j] = tape.square[FRAME, i, j] if at.guided else 1.0 * (i == j)
+            tape.square[FRAME, i, j] = tape.square[FRAME, i, j] if found else 1.0 * (i == j)
     if job.stop == 0:
         for kick in range(kicks):
             for j in range(at.n_noises):
@@ -124,7 +135,7 @@ def find_mode(
             for j in range(d):
                 anchors.frames[job.anchor, i, j] = tape.square[FRAME, i, j]
             anchors.frames[job.anchor, i, anchors.frames.shape[2] - 1] = tape.square[FRAME, i, d]
-    return (best + min(gain, 1.0) - determinant if at.guided else -INF), gain
+    return (best + min(gain, 1.0) - determinant if found else -INF), gain
 
 
 @part
@@ -144,8 +155,9 @@ def sample(
         at.block, at.key = block, derive(job.key, uint64(block // job.size))
         log_prior_share = -INF
         if job.source == GIVEN:
-            fill(lanes, IS_GUIDED, at.count, 1.0)
+            fill(lanes, GUIDE, at.count, 1.0)
             fill(lanes, LOG_ODDS, at.count, 0.0)
+            fill(lanes, WIDE_ODDS, at.count, -INF)
             for i in range(d):
                 for lane in range(at.count):
                     lanes[at.effects + i, lane] = out.effects[job.effects + block + min(lane, draws - 1), i]
@@ -154,20 +166,27 @@ def sample(
             for lane in range(draws if job.effects >= 0 else 0):
                 for i in range(d):
                     out.effects[job.effects + block + lane, i] = lanes[at.effects + i, lane]
-        for i in range(d if at.guided else 0):
+        for i in range(d if at.guides else 0):
             for lane in range(at.count):
                 lanes[at.offsets + i, lane] = lanes[at.effects + i, lane] - tape.vectors[MODE, i]
         walk(m, job, course, tape, out, ancestors)
+        undefined = 0
         for lane in range(paths):
+            undefined += lanes[LOST, lane] >= 1
+        for lane in range(paths if undefined else 0):
             if lanes[LOST, lane] >= 1:  # a draw far in the tail counts for no more than its prior mass
                 lost += min(1.0, exp(-lanes[LOG_ODDS, lane])) * draws / paths
         if single:
             first = uint64(job.draws + block)
             for i in range(uint64(draws)):
-                density = log_add(lanes[LOG_ODDS, i] + lanes[LOG_RATIO, i], log_prior_share)
+                density = log_add(
+                    lanes[LOG_ODDS, i] + lanes[LOG_RATIO, i],
+                    lanes[WIDE_ODDS, i] + lanes[TEMPERED_RATIO, i],
+                    log_prior_share,
+                )
                 out.log_weights[first + i] = lanes[LOG_WEIGHT, i] - density if lanes[LOG_WEIGHT, i] > -INF else -INF
             continue
-        density = log_add(lanes[LOG_ODDS, 0], log_prior_share)
+        density = log_add(lanes[LOG_ODDS, 0], lanes[WIDE_ODDS, 0], log_prior_share)
         if job.replay:
             for lane in range(LINEAGES):
                 weight = lanes[LOG_WEIGHT, lane] - lanes[LOG_RATIO, lane] - density
@@ -197,11 +216,12 @@ def run_job(
     for i in range(at.n_values):
         m.inputs[at.values + i] = values[job.values, i]
     m.inputs[TOLERANCE] = job.tolerance
-    at.guided = 0
+    at.guides = 0
     if job.anchor >= 0:
         laplace, gain = find_mode(m, job, course, tape, anchors, out, ancestors)
         out.summaries[index, LAPLACE], out.summaries[index, REMAINING_GAIN] = laplace, gain
-        at.guided = at.guided and job.strength > 0 and at.n_noises > 0
-        if at.guided and job.strength < 1:
-            backward(at, tape, job.d, job.strength, anchors.terms, -1)
+        if laplace > -INF and job.strength > 0 and at.n_noises and job.stop:
+            at.guides = 2 if job.particles == 1 and job.source != GIVEN else 1
+        for copy in range(1 if job.strength == 1 else 0, at.guides):
+            backward(at, tape, job.d, job.strength * (_TEMPERING if copy else 1.0), copy, anchors.terms, -1)
     out.summaries[index, LOST_SHARE] = sample(m, job, course, tape, proposals, out, ancestors)

@@ -154,7 +154,7 @@ class Launcher:
                 jacobians=(segments, layout.n_states, variables),
                 roots=(roots, variables),
                 nominal=(2, segments, guided),
-                guide=(segments, guided, variables),
+                guide=(2, segments, guided, variables),
                 square=(3, variables, variables),
                 vectors=(N_VECTORS, max(variables, layout.n_states)),
             ),

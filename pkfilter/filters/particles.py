@@ -24,22 +24,26 @@ def draw_normals(m: Machine, job: Any, sobol: Any, lineages: Any, row: int, dime
         bits = scrambled_bits(key, sobol[dimension, position]) if quasi else hashed_bits(key, position)
         fill(lanes, row, count, normal(bits))
     elif job.replay:
-        first = job.lineages + (at.block * job.epochs + at.epoch) * LINEAGES
+        first, half = job.lineages + (at.block * job.epochs + at.epoch) * LINEAGES, (job.particles + 1) // 2
         for lane in range(count):
-            lanes[row, lane] = normal(hashed_bits(key, position * job.particles + lineages[first + lane]))
-    elif job.particles > 1 or not job.paired:
-        first = uint32(position * job.particles)
+            particle = lineages[first + lane]
+            value = normal(hashed_bits(key, position * job.particles + particle % half))
+            lanes[row, lane] = value if particle < half else -value
+    elif not job.paired and job.particles == 1:
         for lane in range(count):
-            lanes[row, lane] = normal(hashed_bits(key, first + uint32(lane)))
+            lanes[row, lane] = normal(hashed_bits(key, position + lane))
     else:
-        half, first = uint64(count // 2), uint64(position // 2)
-        if dimension < SOBOL_DIMENSIONS:
+        # The second half of the lanes takes the opposite numbers, which halves their cost and cancels odd errors.
+        single = job.particles == 1
+        half = uint64(count // 2 if single else (job.particles + 1) // 2)
+        first = uint64(position // 2 if single else position * job.particles)
+        if single and dimension < SOBOL_DIMENSIONS:
             for pair in range(half):
                 lanes[row, pair] = normal(scrambled_bits(key, sobol[dimension, first + pair]))
         else:
             for pair in range(half):
                 lanes[row, pair] = normal(hashed_bits(key, first + pair))
-        for pair in range(half):
+        for pair in range(uint64(count) - half):
             lanes[row, half + pair] = -lanes[row, pair]
 
 

@@ -7,7 +7,7 @@ from pkfilter.filters.guide import FRAME
 from pkfilter.filters.machine import add_row, fill
 from pkfilter.filters.particles import draw_normals
 from pkfilter.filters.records import SLOTS, Machine, Proposals
-from pkfilter.kernels.layout import IS_GUIDED, LOG_ODDS
+from pkfilter.kernels.layout import GUIDE, LOG_ODDS, WIDE_ODDS
 from pkfilter.kernels.native import exp, kernel, log
 
 INF = math.inf
@@ -44,7 +44,10 @@ def _combine(shape: Any, frame: Any, d: int, combined: Any) -> None:
 def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposals, square: Any) -> float:
     """Sets each lane's effects, and LOG_ODDS to log Σ share × density / prior over the fitted components.
 
-    Returns the share of the draws that come from the prior. With one path per draw, their paths are unguided too.
+    WIDE_ODDS is the same for the wide one.
+
+    Returns the share of the draws that come from the prior. With one path per draw, their paths are unguided too,
+    and those of the wide component follow the tempered guide.
     """
     lanes, at, count, d = m.lanes, m.at, m.at.count, job.d
     member, work, frame = at.spare, at.spare + 1, square[0]
@@ -52,10 +55,9 @@ def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposal
     for lane in range(count):
         draw = position if job.particles > 1 else position + 2 * (lane - count // 2 * (2 * lane >= count))
         lanes[member, lane] = proposals.slots[job.proposal, int(draw * (SLOTS / job.size))]
-        lanes[IS_GUIDED, lane] = job.particles > 1 or lanes[member, lane] > 0
+        lanes[GUIDE, lane] = 1 if job.particles > 1 or lanes[member, lane] > 1 else 2 * lanes[member, lane]
     for i in range(d):
         draw_normals(m, job, sobol, lineages, at.effects + i, i)
-    fill(lanes, LOG_ODDS, count, -INF)
     prior_share = 1.0
     for weighing in range(2):
         for component in range(1, proposals.shapes.shape[1]):
@@ -88,13 +90,18 @@ def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposal
                     add_row(lanes, work, at.effects + j, count, frame[i, j])
                 for lane in range(count):
                     lanes[member, lane] += 0.5 * (lanes[at.effects + i, lane] ** 2 - lanes[work, lane] ** 2)
+            if component <= 2:
+                odds = LOG_ODDS if component == 2 else WIDE_ODDS
+                fill(lanes, odds, count, constant)
+                add_row(lanes, odds, member, count, 1.0)
+                continue
             for lane in range(count):
-                lanes[LOG_ODDS, lane] = log_add(lanes[LOG_ODDS, lane], lanes[member, lane] + constant)
+                lanes[LOG_ODDS, lane] = log_add(lanes[LOG_ODDS, lane], lanes[member, lane] + constant, -INF)
     return prior_share
 
 
 @kernel
-def log_add(a: float, b: float) -> float:
-    """log(exp(a) + exp(b))."""
-    top = a if a > b else b
-    return top + log(1 + exp(-abs(a - b))) if abs(top) < INF else top
+def log_add(a: float, b: float, c: float) -> float:
+    """log(exp(a) + exp(b) + exp(c))."""
+    top = max(a, b, c)
+    return top + log(exp(a - top) + exp(b - top) + exp(c - top)) if abs(top) < INF else top

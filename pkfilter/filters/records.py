@@ -65,7 +65,7 @@ _COUNTERS = (
     "n_events",
     "most_events",
     "block",  # the first draw of this pass
-    "guided",
+    "guides",  # how many the lanes follow
     "side",  # which copy of the nominal path is the accepted one
     "effects",  # rows: u
     "offsets",  # rows: u less its nominal value
@@ -96,7 +96,7 @@ class Tape(NamedTuple):
     jacobians: Any  # [segment, state, variable]: of the state at its end
     roots: Any  # [feature, variable + 1]: rows whose squares sum to the curvature; last, the segment
     nominal: Any  # [side, kick, (ξ, x)]
-    guide: Any  # [kick, (ξ, x), variable + 1]: see `guide.backward`
+    guide: Any  # [copy, kick, (ξ, x), variable + 1]: see `guide.backward`
     square: Any  # [3, variable + 1, variable + 1]: two matrices of the backward pass, and the frame of the effects
     vectors: Any  # [kind, variable]
 

@@ -23,8 +23,10 @@ from pkfilter.kernels.layout import (
     LOWER,
     MOVE,
     STEER,
+    STEER_EITHER,
     STEP,
     STRIDE,
+    TEMPERED_RATIO,
     TIME,
     TWIST,
     UPPER,
@@ -41,18 +43,18 @@ def choose_noise(m: Machine, job: Any, sobol: Any, tape: Tape, lineages: Any, an
         open_segment(m, tape, job.d)
     else:
         resamples = at.fresh and job.particles > 1 and not job.replay
-        if at.guided:
-            load_guide(m, tape, job.d, n_path_variables(at) if resamples else at.n_noises, 1.0)
-            if resamples:
-                run(m, LOOK_AHEAD)
+        for copy in range(at.guides):
+            load_guide(m, tape, job.d, copy, n_path_variables(at) if resamples else at.n_noises, 1.0)
         if resamples:
+            if at.guides:
+                run(m, LOOK_AHEAD)
             resample(m, job, ancestors)
         at.epoch += at.fresh
         at.fresh = 0
         for j in range(at.n_noises):
             draw_normals(m, job, sobol, lineages, at.noises + j, job.d + at.kick * at.n_noises + j)
-        if at.guided:
-            run(m, STEER)
+        if at.guides:
+            run(m, STEER if at.guides == 1 else STEER_EITHER)
     at.kick += 1
 
 
@@ -71,7 +73,7 @@ def walk(m: Machine, job: Any, course: Course, tape: Tape, out: Output, ancestor
     """Carries the lanes, whose effects are set, through the job's operations."""
     at = m.at
     at.context, at.kick, at.epoch, at.fresh = -1, 0, 0, 0
-    for row in (LOG_WEIGHT, LOG_RATIO, LOST, TWIST):
+    for row in (LOG_WEIGHT, LOG_RATIO, TEMPERED_RATIO, LOST, TWIST):
         fill(m.lanes, row, at.count, 0.0)
     for row in range(STRIDE, at.inflows):
         fill(m.lanes, row, at.count, 0.0)

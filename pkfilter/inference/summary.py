@@ -56,7 +56,8 @@ def notes(fit: Fit) -> list[str]:
                 remarks.append(f"{parameter.name} ran to infinity, the normal limit: the data show no heavy tails.")
             elif parameter.value < LEAST_DF + 0.2:
                 remarks.append(
-                    f"{parameter.name} ran towards 2, where the variance is infinite and the SD (an omega, or that of an error) diverges. "
+                    f"{parameter.name} ran towards 2, where the variance is infinite and the SD "
+                    "(an omega, or that of an error) diverges. "
                     "Hold df at 3 or 4, or look at the extreme subjects."
                 )
     if singular := [name for name in fit.on_bound if fit.spec.parameter(name).role == "corr"]:

@@ -12,8 +12,10 @@ from typing import NamedTuple
     NEXT_EVENT,  # the time at which its next pending dose lands or ends
     LOG_WEIGHT,  # the log density of the observations so far
     LOG_RATIO,  # the log density of its noise under the guide, less that under the model
-    LOG_ODDS,  # the same for its effects, under the proposal and under their law
-    IS_GUIDED,
+    TEMPERED_RATIO,  # the same under the tempered guide
+    LOG_ODDS,  # the same for its effects, under the proposal's fitted components and under their law
+    WIDE_ODDS,  # the same under the wide component
+    GUIDE,  # which it follows: 0 for none, 1 for the guide, 2 for the tempered one
     LOST,  # how often a live path in this lane became undefined
     TWIST,  # the log of the guide's look-ahead
     LAG,
@@ -22,13 +24,13 @@ from typing import NamedTuple
     RATE,
     STRIDE,  # the length of the next drift step to try
     FIRST_STATE,  # the states, then their peaks: with STRIDE, what resampling copies
-) = range(14)
+) = range(16)
 
 # Entries of `inputs`.
-TIME, STEP, VALUE, LOWER, UPPER, TOLERANCE, GUIDE_LOG_SCALE, FIRST_GUIDE = range(8)
+TIME, STEP, VALUE, LOWER, UPPER, TOLERANCE, GUIDE_LOG_SCALE, TEMPERED_LOG_SCALE, FIRST_GUIDE = range(9)
 
 # Programs that every model has. One for each state's doses and two for each density follow.
-INDIVIDUAL, INITIAL, FLOW, MOVE, KICK, STEER, LOOK_AHEAD, FIRST_DOSING = range(8)
+INDIVIDUAL, INITIAL, FLOW, MOVE, KICK, STEER, STEER_EITHER, LOOK_AHEAD, FIRST_DOSING = range(9)
 
 
 class Variant(NamedTuple):
@@ -57,7 +59,7 @@ class Layout(NamedTuple):
     # Rows
     inflows: int
     noises: int
-    shifts: int  # the guide's linear terms for each noise and state, at the lane's effects
+    shifts: int  # the guide's linear terms for each noise and state, at the lane's effects; then the tempered ones
     normals: int  # the standard normal numbers behind the effects of the current occasion
     features: int  # value, slope and curvature of each feature of a density
     n_rows: int

@@ -50,18 +50,16 @@ def expm1(x: Expr) -> Expr:
     return where(abs(x) < 0.35, x * polynomial(x, [1 / math.factorial(n) for n in range(1, 14)]), exp(x) - 1)
 
 
-def _log_of_normal(x: Expr, terms: int) -> Expr:
-    """log x = e log 2 + 2 atanh((m − 1)/(m + 1)), for x = m 2^e with m near 1."""
-    mantissa = apply("mantissa", x)
+def log(x: Expr) -> Expr:
+    """e log 2 + 2 atanh((m − 1)/(m + 1)), for x = m 2^e with m near 1."""
+    tiny = x < 1e-300
+    scaled = where(tiny, x * 2.0**100, x)
+    mantissa = apply("mantissa", scaled)
     high = mantissa > math.sqrt(2)
     mantissa = where(high, mantissa / 2, mantissa)
     s = (mantissa - 1) / (mantissa + 1)
-    return (apply("exponent", x) + high) * math.log(2) + s * polynomial(s * s, [2 / (2 * n + 1) for n in range(terms)])
-
-
-def log(x: Expr) -> Expr:
-    tiny = x < 1e-300
-    value = _log_of_normal(where(tiny, x * 2.0**100, x), 10) - where(tiny, 100 * math.log(2), 0)
+    exponent = apply("exponent", scaled) + high - where(tiny, 100, 0)
+    value = exponent * math.log(2) + s * polynomial(s * s, [2 / (2 * n + 1) for n in range(10)])
     return where((x > 0) & (x < INF), value, where(x == 0, -INF, where(x < 0, math.nan, x)))
 
 
@@ -127,10 +125,16 @@ def _quantile_ratio(position: np.ndarray) -> np.ndarray:
     return math.sqrt(2) * erfinv(x) / x
 
 
+def _log_of_mantissa(position: np.ndarray) -> np.ndarray:
+    return np.log((position + 3) / 2)
+
+
 def normal_quantile(x: Expr) -> Expr:
     """Φ⁻¹((1 + x)/2) for |x| ≤ 1 − 2⁻³², to 1e-6: x times a polynomial in √(2 − log(1 − x²))."""
     low, high = _QUANTILE_RANGE
-    root = sqrt(_QUANTILE_SHIFT - _log_of_normal((1 - x) * (1 + x), 4))
+    inside = 1 - x * x
+    fraction = polynomial(2 * apply("mantissa", inside) - 3, _fitted(_log_of_mantissa, 7))
+    root = sqrt(_QUANTILE_SHIFT - apply("exponent", inside) * math.log(2) - fraction)
     return x * polynomial(root * (2 / (high - low)) - (high + low) / (high - low), _fitted(_quantile_ratio, 15))
 
 

@@ -110,9 +110,9 @@ class _Builder:
         n_features = max(len(law.features) for law in self.laws)
         n_values, guided = len(spec.names) + len(spec.subgroup_names), n_noises + n
         inflows = at.FIRST_STATE + n + len(self.pairs) + n
-        normals = inflows + n + n_noises + guided
+        normals = inflows + n + 2 * n_noises + guided
         features = normals + len(spec.effect_names)
-        values = at.FIRST_GUIDE + guided * (guided + 1)
+        values = at.FIRST_GUIDE + guided * (guided + n_noises + 1)
         return Layout(
             n_states=n,
             n_moments=n + len(self.pairs),
@@ -216,31 +216,37 @@ class _Builder:
         noisy = {state for motion in self.motions for state in motion}
         return bool(decay.leaves & noisy) and any(x in law.centre.leaves for law in self.laws)
 
-    def guide(self) -> tuple[Program | None, Program | None]:
-        """The programs STEER and LOOK_AHEAD, on one kick's rows of the backward pass (see `filters.guide`)."""
+    def guide(self) -> list[Program | None]:
+        """The programs STEER, STEER_EITHER and LOOK_AHEAD, on one kick's rows of `filters.guide.backward`."""
         k, size = len(self.noise), len(self.noise) + len(self.x)
         if not k:
-            return None, None
-        centre, *block = ([scalar(at.FIRST_GUIDE + i * size + j) for j in range(size)] for i in range(size + 1))
-        shifts = rows(self.layout.shifts, size)
-        offsets = [ZERO] * k
+            return [None] * 3
+        centre, *block = ([scalar(at.FIRST_GUIDE + i * size + j) for j in range(size)] for i in range(size + k + 1))
+        shifts, deviations = rows(self.layout.shifts, size + k), []
         for x, drift, middle in zip(self.x, self.drift, centre[k:], strict=True):
             in_logs = middle * log(maximum(x * (1 / middle), 1e-3))
-            offsets.append(where(middle > 0, in_logs, x - middle) if self._is_multiplicative(x, drift) else x - middle)
-        twist = sum(
-            d * (s - 0.5 * dot(r[k:], offsets[k:])) for d, s, r in list(zip(offsets, shifts, block, strict=True))[k:]
-        )
-        log_ratio = row(at.LOG_RATIO) + scalar(at.GUIDE_LOG_SCALE)
-        noise = list(self.noise)
-        for j in reversed(range(k)):
-            sd, reach = 1 / block[j][j], 8 + 2 * abs(centre[j])
-            mean = centre[j] + sd * (shifts[j] - dot(block[j][j + 1 :], offsets[j + 1 :]))
-            mean = clip(flows.finite_or_zero(mean), -reach, reach)
-            noise[j] = where(row(at.IS_GUIDED), mean + sd * noise[j], noise[j])
-            offsets[j] = noise[j] - centre[j]
-            log_ratio = log_ratio + 0.5 * (noise[j] ** 2 - ((noise[j] - mean) * block[j][j]) ** 2)
-        steer = {at.LOG_RATIO: log_ratio, **stored(self.layout.noises, noise)}
-        return steer, {at.TWIST: flows.finite_or_zero(as_expr(twist))}
+            deviations.append(
+                where(middle > 0, in_logs, x - middle) if self._is_multiplicative(x, drift) else x - middle
+            )
+
+        def steer(guides: int) -> Program:
+            """Turns standard normal noise into that of each lane's guide, and adds its density under every guide."""
+            offsets, noise = [ZERO] * k + deviations, list(self.noise)
+            ratios = [row(at.LOG_RATIO + g) + scalar(at.GUIDE_LOG_SCALE + g) for g in range(guides)]
+            for j in reversed(range(k)):
+                means, reach = [], 8 + 2 * abs(centre[j])
+                for g in range(guides):
+                    root, sd = block[g * size + j], 1 / block[g * size + j][j]
+                    mean = centre[j] + sd * (shifts[g * size + j] - dot(root[j + 1 :], offsets[j + 1 :]))
+                    means.append(clip(flows.finite_or_zero(mean), -reach, reach))
+                    noise[j] = where(row(at.GUIDE) > g, means[g] + sd * self.noise[j], noise[j])
+                offsets[j] = noise[j] - centre[j]
+                for g, mean in enumerate(means):
+                    ratios[g] = ratios[g] + 0.5 * (noise[j] ** 2 - ((noise[j] - mean) * block[g * size + j][j]) ** 2)
+            return {**stored(at.LOG_RATIO, ratios), **stored(self.layout.noises, noise)}
+
+        slopes = [shift - 0.5 * dot(r[k:], deviations) for shift, r in zip(shifts[k:size], block[k:size], strict=True)]
+        return [steer(1), steer(2), {at.TWIST: flows.finite_or_zero(dot(deviations, slopes))}]
 
     # Doses and densities
 

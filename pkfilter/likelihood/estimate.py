@@ -116,7 +116,7 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
                 wanted = np.where(again_from_nothing, planned, tally.draws)
                 tally.replicates[again_from_nothing], allocated = 0, True
             else:
-                wanted = _affordable(tuned.sampler, tally.draws * np.where(shares > 0, min(shortfall / _AIM, 3), 1))
+                wanted = _affordable(tuned.sampler, tally.draws * np.where(shares > 0, min(shortfall / _AIM, 3), 1.0))
                 if (wanted <= tally.draws).all():
                     break
     return Estimate(tuned, tally, tally.loglik + offsets - tuned.sampler.modes.step_errors)
@@ -135,10 +135,12 @@ def _allocate(sampler: Sampler, per_draw: Floats, variance: float) -> Indices:
     return _affordable(sampler, np.sqrt(per_draw / cost) * np.sqrt(per_draw * cost).sum() / variance)
 
 
-def _affordable(sampler: Sampler, draws: Floats) -> Indices:
+def _affordable(sampler: Sampler, draws: Any) -> Indices:
     problem = sampler.modes.problem
     budget = _MOST_WORK * max(1.0, len(draws) / 25) * max(1.0, (problem.default_target / problem.target) ** 2)
-    return np.clip(np.ceil(draws * min(1.0, budget / max(draws @ sampler.cost(), 1))), 1, MAX_DRAWS).astype(np.int64)
+    return np.clip(np.ceil(draws * min(1.0, budget / max(float(draws @ sampler.cost()), 1))), 1, MAX_DRAWS).astype(
+        np.int64
+    )
 
 
 def _top_up(

@@ -64,7 +64,6 @@ def as_proposals(mixtures: Mixtures, dimensions: Indices) -> Proposals:
     roots = np.linalg.cholesky(np.linalg.inv(covariances)).swapaxes(2, 3)
     fitted = 2 + (np.arange(free)[:, None] >= np.cumsum(counts, axis=1)[:, None]).sum(axis=2)
     slots = np.hstack([fitted, np.tile([1] * _WIDE_SLOTS + [0], (len(fitted), 1))])
-    slots[dimensions == 0, :-1] = 1
     return Proposals(
         np.ascontiguousarray(slots), np.ascontiguousarray(np.concatenate([roots, means[..., None]], axis=3))
     )

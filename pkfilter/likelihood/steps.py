@@ -6,6 +6,7 @@ too, and is taken out of a reported likelihood.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from pkfilter.likelihood.modes import Modes, search_widely, start_modes
 from pkfilter.likelihood.problem import Problem
 
 PRECISION = 1e-4
-_FIRST_TOLERANCE = 3e-4
+_FIRST_TOLERANCE = 1e-3
 _TIGHTEST_TOLERANCE = 1e-9
 _DENSITY = 2.0
 _SHARPEST = 30.0
@@ -48,7 +49,7 @@ def refine(modes: Modes, values: Floats, bias: float) -> Modes:
 
     def size(errors: Floats) -> float:
         """Errors of one sign add up. Those of mixed signs need not cancel at other parameter values."""
-        return max(abs(shares @ errors), float(np.linalg.norm(shares * errors)))
+        return max(abs(float(shares @ errors)), float(np.linalg.norm(shares * errors)))
 
     while layout.is_adaptive and not layout.is_euler and modes.grid.tolerance > _TIGHTEST_TOLERANCE:
         tighter = modes.on(replace(modes.grid, tolerance=modes.grid.tolerance / 10)).solve(values, np.inf)
@@ -61,7 +62,8 @@ def refine(modes: Modes, values: Floats, bias: float) -> Modes:
     # The determinant changes in proportion to the distance from the mode, which is the root of the gain that is left.
     precision = min(allowed**2 / 50, PRECISION)
     modes = modes.solve(values, precision, _ITERATIONS)
-    strikes, earlier = np.zeros(len(shares)), (np.inf, np.inf)
+    strikes = np.zeros(len(shares))
+    earlier: tuple[Any, Any] = (np.inf, np.inf)
     for _ in range(_ROUNDS):
         finer = modes.on(modes.grid.with_steps(2 * modes.grid.steps)).solve(values, precision, _ITERATIONS)
         errors, steps = change(modes.laplace, finer.laplace) * 4 / 3, modes.grid.n_steps[problem.subject]

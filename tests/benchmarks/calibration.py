@@ -1,4 +1,4 @@
-"""Calibration over simulated studies of 50 subjects: python tests/benchmarks/calibration.py [--replicates 500].
+"""Calibration over simulated studies of 50 subjects: python -m tests.benchmarks.calibration [--replicates 500].
 
 A run that is stopped resumes from its checkpoint. Delete that file after a change to the code.
 """
@@ -7,7 +7,8 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from design_speed import DESIGN, saturable
+from tests.benchmarks.design_speed import DESIGN
+from tests.cases import saturable
 
 import pkfilter as pk
 from pkfilter.workers import cluster

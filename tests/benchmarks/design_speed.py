@@ -1,27 +1,14 @@
-"""Timings of the schedule tools, for idle cores: python tests/benchmarks/design_speed.py [information] [...]."""
+"""Timings of the schedule tools, for idle cores: python -m tests.benchmarks.design_speed [information] [...]."""
 
 import sys
 import time
 from concurrent.futures import Executor
 
 import pkfilter as pk
+from tests.cases import saturable
 
 DESIGN = pk.Design([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24], pk.Dose(320), subjects=50)
 CANDIDATES = [0.25, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20, 22, 24]
-
-
-def saturable():
-    """Oral doses, Michaelis-Menten elimination, three effects and proportional system noise."""
-    m = pk.Model()
-    ka, v, vmax = (m.lognormal(*each) for each in (("ka", 1.5, 0.5), ("v", 32, 0.2), ("vmax", 25, 0.3)))
-    starts = {"km": 4, "sigma": 0.15, "add_sd": 0.05, "prop_sd": 0.05}
-    km, sigma, add_sd, prop_sd = (m.parameter(name, value, lower=0) for name, value in starts.items())
-    gut, central = m.state("gut"), m.state("central")
-    conc = central / v
-    m.sde(gut, drift=-ka * gut)
-    m.sde(central, drift=ka * gut - vmax * conc / (km + conc), diffusion=sigma * central)
-    m.observe("conc", pk.Normal(conc, sd=pk.sqrt(add_sd**2 + (prop_sd * conc) ** 2)))
-    return m
 
 
 def timed(function, *arguments, **options):

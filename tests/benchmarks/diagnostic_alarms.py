@@ -1,6 +1,6 @@
 """How often the diagnostics report a fault, under the true model and under one with a compartment too few.
 
-Run as `python tests/benchmarks/diagnostic_alarms.py [studies]`. Each check aims at 1% under the true model.
+Run as `python -m tests.benchmarks.diagnostic_alarms [studies]`. Each check aims at 1% under the true model.
 """
 
 import sys

@@ -1,8 +1,8 @@
-"""Times one profile on a simulated study of saturable elimination: python tests/benchmarks/profile_speed.py"""
+"""Times one profile on a simulated study of saturable elimination: python -m tests.benchmarks.profile_speed"""
 
 import time
 
-from design_speed import saturable
+from tests.cases import saturable
 
 import pkfilter as pk
 
