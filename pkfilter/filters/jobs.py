@@ -50,7 +50,7 @@ from pkfilter.kernels.native import exp, kernel, part
 from pkfilter.kernels.random import derive
 
 INF = math.inf
-_TEMPERING = 0.15
+_TEMPERING = 0.35
 _LONGEST_STEP = 2.0  # in prior standard deviations
 _MOST_GROWTH = 3.0  # of a state in one step: multiplicative noise overshoots, onto a plateau with modes of its own
 

@@ -13,7 +13,7 @@ _CONVERGED = 2e-3  # the gain that a Newton step may still promise: a distance o
 _SNAP = 5e-3  # a parameter whose bound is this close in log-likelihood is put on it
 _STEADY, _STEADY_IF_RESAMPLED = 0.03, 0.1  # the Monte Carlo error wanted for an estimate, in standard errors
 _MOST_DRAWS = 16  # times those of the search
-_MOST_WORK = 4e6  # lane-steps in one evaluation, beyond which draws are not added
+_MOST_WORK = 1.5e6  # lane-steps in one evaluation, beyond which an error 2.5 times as large is accepted
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,12 @@ class Position:
         point = point or objective.point(x)
         scores, diagonal = objective.slopes(x, point)
         return cls(objective, x, point, scores, objective.preconditioner(scores, diagonal))
+
+    def moved(self, x: Floats, point: Point | None = None, objective: Objective | None = None) -> "Position":
+        """A position close enough to keep this one's metric."""
+        objective = objective or self.objective
+        point = point or objective.point(x)
+        return Position(objective, x, point, objective.scores(x, point), self.metric)
 
     @property
     def on_bound(self) -> np.ndarray:
@@ -61,7 +67,7 @@ def _snap(position: Position) -> Position:
         trial = np.where(np.arange(len(x)) == axis, nearest, x)
         if (there := objective.point(trial)).total > position.point.total - _SNAP - objective.surface.noise:
             x, point = trial, there
-    return position if x is position.x else Position.of(objective, x, point)
+    return position if x is position.x else position.moved(x, point)
 
 
 def _newton_step(position: Position, curvature: Floats) -> tuple[Floats, float]:
@@ -83,20 +89,18 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float]:
         return position, 0.0
     other = Objective(replace(surface, purpose="noise"), objective.coordinates, objective.effort)
     point = other.surface.at(position.point.values, position.point.modes)
-    own = objective.scores(position.x, position.point)
-    differences = (other.scores(position.x, point) - own)[:, free]
+    differences = (other.scores(position.x, point) - position.scores)[:, free]
     covariance = np.linalg.inv(curvature[np.ix_(free, free)])
     # Subjects' errors are independent, so each is a replicate, and half its square estimates its variance.
     shifts = differences @ covariance
     worst = ((shifts**2).sum(axis=0) / 2 / np.diag(covariance)).max()
-    noise = max(float((shifts * differences).sum()) / 4, 0 if len(own) > 3 else 0.005 * free.sum())
+    noise = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
     wanted = worst / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
-    factor = int(2 ** np.round(np.log2(np.clip(min(wanted, _MOST_WORK / surface.work), 1, _MOST_DRAWS))))
+    factor = int(2 ** np.round(np.log2(np.clip(min(wanted, max(_MOST_WORK / surface.work, wanted / 6)), 1, _MOST_DRAWS))))
     if factor == 1 or surface.problem.options.draws:
         return position, noise
-    return Position.of(
-        Objective(surface.larger(factor), objective.coordinates, objective.effort), position.x
-    ), noise / factor
+    larger = Objective(surface.larger(factor), objective.coordinates, objective.effort)
+    return position.moved(position.x, objective=larger), noise / factor
 
 
 def finish(position: Position) -> tuple[Optimum, Point]:
@@ -114,13 +118,13 @@ def finish(position: Position) -> tuple[Optimum, Point]:
     objective, allowed = position.objective, _CONVERGED + (0 if surface.is_smooth else 8 * noise)
     for attempt in range(5):
         step, gain = _newton_step(position, curvature)
-        if gain < _CONVERGED / 10 or (gain < allowed and attempt):
+        if gain < _CONVERGED / 4 or (gain < allowed and attempt):
             break
         for fraction in (1, 0.3, 0.1):
             x = np.clip(position.x + fraction * step, objective.coordinates.low, objective.coordinates.high)
             point = objective.point(x)
             if point.total > position.point.total - 2e-3 - 3 * surface.noise:
-                position = Position.of(objective, x, point)
+                position = position.moved(x, point)
                 break
         else:
             break

@@ -12,6 +12,7 @@ from pkfilter.progress import Progress
 _STEP = 1e-4
 _CURVATURE_STEP = 0.1  # in standard errors
 _WIDE_STEP = 1.0  # the same, where resampling makes the gradient noisy
+_MANY = 40
 _FEW = 0.25  # while no more of the subjects resample, their replayed paths give the curvature well enough
 _LEAST_INFORMATION = 0.3  # keeps the first steps along a flat axis to a few units
 
@@ -67,22 +68,25 @@ class Objective:
         return np.where(x + 2 * steps <= coordinates.high, steps, -steps)
 
     def scores(self, x: Floats, point: Point) -> Floats:
-        """[subject, axis], by forward differences."""
+        """[subject, axis], by forward differences, and to second order where the step is long."""
         steps = self.steps(x)
-        return np.nan_to_num(self.changes(x, point, np.diag(steps)).T / steps, posinf=0, neginf=0)
+        return self._differences(x, point, steps, np.abs(steps) > 30 * _STEP)[0]
 
     def slopes(self, x: Floats, point: Point) -> tuple[Floats, Floats]:
         """The scores to second order, and the diagonal of the observed information."""
-        first = self.steps(x)
-        first *= np.where(np.abs(first) > 30 * _STEP, 1, 30 * _STEP / np.abs(first))
-        first = np.where(x + 2 * np.abs(first) <= self.coordinates.high, 1, -1) * np.abs(first)
-        second = np.where((x - first >= self.coordinates.low) & (x - first <= self.coordinates.high), -first, 2 * first)
-        changes = np.nan_to_num(
-            self.changes(x, point, np.vstack([np.diag(first), np.diag(second)])), posinf=0, neginf=0
-        )
-        one, two = changes[: len(x)].T / first, changes[len(x) :].T / second
-        bend = (two - one) / (second - first)
-        return one - bend * first, -2 * bend.sum(axis=0)
+        steps = np.maximum(np.abs(self.steps(x)), 30 * _STEP)
+        steps = np.where(x + 2 * steps <= self.coordinates.high, steps, -steps)
+        return self._differences(x, point, steps, np.ones(len(x), bool))
+
+    def _differences(self, x: Floats, point: Point, first: Floats, twice: np.ndarray) -> tuple[Floats, Floats]:
+        inside = (x - first >= self.coordinates.low) & (x - first <= self.coordinates.high)
+        second = np.where(inside, -first, 2 * first)
+        changes = self.changes(x, point, np.vstack([np.diag(first), np.diag(second)[twice]]))
+        changes = np.nan_to_num(changes, posinf=0, neginf=0)
+        slopes = changes[: len(x)].T / first
+        bends = np.zeros_like(slopes)
+        bends[:, twice] = (changes[len(x) :].T / second[twice] - slopes[:, twice]) / (second - first)[twice]
+        return slopes - bends * first, -2 * bends.sum(axis=0)
 
     def preconditioner(self, scores: Floats, diagonal: Floats) -> Floats:
         """A positive stand-in for the information: the scores' outer product, as far as there are subjects for it."""
@@ -100,14 +104,18 @@ class Objective:
         if self.surface.resampled_share > _FEW:
             return self._wide_information(x, directions @ axes, axes)
         room = np.minimum(x - self.coordinates.low, self.coordinates.high - x)[free]
-        steps = (
-            directions
-            * np.minimum(_CURVATURE_STEP, 0.45 / np.abs(directions / room).max(axis=1, initial=1e-9))[:, None]
-        )
+        # With many subjects the likelihood is nearly quadratic, and the mixed differences can do with one side.
+        both_sides = len(point.subjects) < _MANY or self.surface.problem.has_kinks
+        longest = 0.45 / np.abs(directions / room).max(axis=1, initial=1e-9)
+        steps = directions * np.minimum(_CURVATURE_STEP * (1 if both_sides else 0.5), longest)[:, None]
         i, j = np.triu_indices(len(steps), 1)
         offsets = np.vstack([steps, steps[i] + steps[j]]) @ axes
-        changes = self.changes(x, point, np.vstack([offsets, -offsets])).sum(axis=1)
-        bends = np.nan_to_num(-(changes[: len(offsets)] + changes[len(offsets) :]), posinf=0, neginf=0)
+        changes = self.changes(x, point, np.vstack([offsets, -offsets[: None if both_sides else len(steps)]]))
+        up, down = np.split(np.nan_to_num(changes.sum(axis=1), posinf=0, neginf=0), [len(offsets)])
+        if not both_sides:
+            odd = up[: len(steps)] - down
+            down = np.concatenate([down, up[len(steps) :] - odd[i] - odd[j]])
+        bends = -(up + down)
         information = np.diag(bends[: len(steps)])
         information[i, j] = information[j, i] = (bends[len(steps) :] - bends[i] - bends[j]) / 2
         return np.linalg.solve(steps, np.linalg.solve(steps, information).T)

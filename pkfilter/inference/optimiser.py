@@ -125,7 +125,7 @@ def maximise(
         )
         values, modes = point.values, point.modes
         if point.total - position.point.total < _SETTLED + 2 * surface.noise:
-            optimum, onward = finish(Position.of(position.objective, x, point))
+            optimum, onward = finish(position.moved(x, point))
             failures += 1
             if optimum.failure is None or failures == _MOST_FAILURES:
                 return optimum

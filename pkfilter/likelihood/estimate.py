@@ -116,7 +116,11 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
                 wanted = np.where(again_from_nothing, planned, tally.draws)
                 tally.replicates[again_from_nothing], allocated = 0, True
             else:
-                wanted = _affordable(tuned.sampler, tally.draws * np.where(shares > 0, min(shortfall / _AIM, 3), 1.0))
+                # The exception is one task among many that alone holds much of the variance.
+                own = tally.variance * shares**2 / goal
+                boost = np.clip(own / max(0.05, 20 / n), 1, 8)
+                factor = np.clip((own / boost).sum() / _AIM, 1, 3)
+                wanted = _affordable(tuned.sampler, tally.draws * np.where(shares > 0, boost * factor, 1.0))
                 if (wanted <= tally.draws).all():
                     break
     return Estimate(tuned, tally, tally.loglik + offsets - tuned.sampler.modes.step_errors)

@@ -111,7 +111,8 @@ def improve(tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, resample
     if resample and problem.has_particles:
         sampler, variance[tasks] = _hold_contest(sampler, values, tasks, purpose), _FILTER_VARIANCE
     if problem.options.effects == "importance":
-        tasks = tasks[problem.d[tasks] > 0]
+        # Where the user has fixed the effort, filters are too dear to spend on trials.
+        tasks = tasks[(problem.d[tasks] > 0) & ((sampler.particles[tasks] == 1) | (problem.options.draws is None))]
         counts = np.where(sampler.particles[tasks] > 1, 96, 1024) * (1 + problem.d[tasks] // 6)
         for batch in batches(counts * problem.d[tasks], counts, problem.d[tasks], most=2**19):
             chosen = tasks[batch]
@@ -163,7 +164,7 @@ def _hold_contest(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any
         dead = ~np.isfinite(logs).any(axis=(1, 2))
         sampler = sampler.changed(tasks, strength=strengths[winner], particles=asked or np.where(dead, 256, wanted))
         particles *= 8
-        tasks = tasks[(best > 2) & (particles <= np.where(dead, 2048, 8192))]
+        tasks = tasks[(best > 2) & (asked is None) & (particles <= np.where(dead, 2048, 8192))]
     return sampler
 
 
@@ -176,7 +177,7 @@ def _adapt(
     several = single and d <= _MOST_EFFECTS_FOR_A_MIXTURE
     fitted = as_proposals(explorers(mixtures) if several else mixtures, np.full(len(tasks), d))
     variance, active = np.zeros(len(tasks)), np.arange(len(tasks))
-    for round_ in range(_ADAPTATIONS):
+    for round_ in range(_ADAPTATIONS if single else _ADAPTATIONS // 2):
         chosen = tasks[active]
         trying = replace(sampler, proposals=fitted).changed(chosen, proposal=active)
         keys = modes.problem.keys(purpose, "adapt", round_)[chosen]
