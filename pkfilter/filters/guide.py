@@ -17,7 +17,10 @@ from pkfilter.kernels.native import kernel
 WIDTHS, SCALES, MODE_SCALES, MODE, TRIAL, NEWTON_STEP, N_VECTORS = range(7)
 # The matrices of Tape.square.
 SEGMENT, FUTURE, FRAME = range(3)
+# The columns of Tape.notes.
+OWNER, ONE_SIDED, SLOPE, CURVATURE, FIRST_CHANGE = range(5)
 INF = math.inf
+_ONE_SIDED_STRENGTH = 0.03  # a value that is censored, or cannot be told from zero, leaves a tail that only the prior ends
 
 
 @kernel
@@ -84,22 +87,19 @@ def open_segment(m: Machine, tape: Tape, d: int) -> None:
         tape.nominal[1 - at.side, kick, j], tape.vectors[WIDTHS, j] = value, width
         lanes[row, 2 * j + 1] += width
         lanes[row, 2 * j + 2] -= width
-    for j in range(size + d):
-        tape.slopes[kick + 1, j] = 0.0
 
 
 @kernel
 def note_observation(m: Machine, tape: Tape, d: int) -> None:
-    """Adds the gradient and the curvature of a density to the current segment, from its features."""
+    """Notes how each feature of a density depends on the current segment's variables."""
     lanes, at, variables = m.lanes, m.at, n_path_variables(m.at) + d
-    for row in range(at.features, at.features + 3 * at.n_features, 3):
-        slope, root = lanes[row + 1, 0], math.sqrt(lanes[row + 2, 0])
+    for row in range(at.features + 1, at.features + 1 + 3 * at.n_features, 3):
+        note = at.n_notes
         for j in range(variables):
-            change = difference(lanes, row, j, tape.vectors[WIDTHS, j])
-            tape.slopes[at.kick, j] += slope * change
-            tape.roots[at.n_roots, j] = root * change
-        tape.roots[at.n_roots, variables] = at.kick
-        at.n_roots += root > 0
+            tape.notes[note, FIRST_CHANGE + j] = difference(lanes, row, j, tape.vectors[WIDTHS, j])
+        tape.notes[note, OWNER], tape.notes[note, ONE_SIDED] = at.kick, lanes[at.features, 0]
+        tape.notes[note, SLOPE], tape.notes[note, CURVATURE] = lanes[row + 1, 0], lanes[row + 2, 0]
+        at.n_notes += lanes[row + 1, 0] != 0 or lanes[row + 2, 0] != 0
 
 
 @kernel
@@ -135,7 +135,7 @@ def backward(
     """
     square, jacobians = tape.square, tape.jacobians
     noises, size = at.n_noises, n_path_variables(at)
-    variables, states, root = size + d, size - noises, at.n_roots - 1
+    variables, states, note = size + d, size - noises, at.n_notes - 1
     gain, determinant = 0.0, 0.0
     for i in range(variables):
         for j in range(variables + 1):
@@ -157,14 +157,16 @@ def backward(
                 for state in range(states):
                     for j in range(i, variables + 1):
                         square[SEGMENT, i, j] += jacobians[segment, state, i] * square[FUTURE, noises + state, j]
-        while root >= 0 and tape.roots[root, variables] == segment:
+        while note >= 0 and tape.notes[note, OWNER] == segment:
+            power = _ONE_SIDED_STRENGTH if copy and tape.notes[note, ONE_SIDED] else strength
             for i in range(variables):
+                change = power * tape.notes[note, FIRST_CHANGE + i]
+                square[SEGMENT, i, variables] += change * tape.notes[note, SLOPE]
+                change *= tape.notes[note, CURVATURE]
                 for j in range(i, variables):
-                    square[SEGMENT, i, j] += strength * tape.roots[root, i] * tape.roots[root, j]
-            root -= 1
+                    square[SEGMENT, i, j] += change * tape.notes[note, FIRST_CHANGE + j]
+            note -= 1
         first, last = (0, noises) if segment else (size, variables)
-        for i in range(variables):
-            square[SEGMENT, i, variables] += strength * tape.slopes[segment, i]
         for i in range(first, last):
             square[SEGMENT, i, i] += 1.0
             value = tape.nominal[at.side, segment - 1, i] if segment else tape.vectors[MODE, i - size]

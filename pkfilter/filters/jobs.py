@@ -65,10 +65,10 @@ def _spread(m: Machine, job: Any, tape: Tape, anchors: Anchors, fraction: float)
     """Prepares a linearising pass at the accepted point plus `fraction` of the Gauss–Newton step."""
     lanes, at, size = m.lanes, m.at, n_path_variables(m.at)
     _use_lanes(at, 1 + 2 * (size + job.d))
-    at.stage, at.fraction, at.objective, at.n_roots = LINEARISE, fraction, 0.0, 0
+    at.stage, at.fraction, at.objective, at.n_notes = LINEARISE, fraction, 0.0, 0
     fill(lanes, GUIDE, at.count, 1.0)
     for j in range(size + job.d):
-        tape.slopes[0, j], tape.vectors[WIDTHS, j], tape.vectors[SCALES, j] = 0.0, 1.0, 0.0
+        tape.vectors[WIDTHS, j], tape.vectors[SCALES, j] = 1.0, 0.0
     for i in range(job.d):
         step = fraction * tape.vectors[NEWTON_STEP, i] if fraction > 0 else 0.0
         value, width = tape.vectors[MODE, i] + step, anchors.widths[job.anchor, i] if job.iterations == 0 else 1e-4

@@ -15,7 +15,7 @@ from pkfilter.data.timeline import ADD_STEADY_STATE, STEADY_STATE
 from pkfilter.errors import OptionError
 from pkfilter.filters.entry import compiled_entry
 from pkfilter.filters.grid import Floats, Grid
-from pkfilter.filters.guide import N_VECTORS
+from pkfilter.filters.guide import FIRST_CHANGE, N_VECTORS
 from pkfilter.filters.records import CURSOR, JOB, LANES, LINEAGES, SLOTS, Anchors, Course, Output, Proposals, Tape
 from pkfilter.kernels.compiler import Compiled
 from pkfilter.kernels.random import sobol_points
@@ -141,7 +141,7 @@ class Launcher:
         particles = int(np.where(jobs["replay"], LINEAGES, jobs["particles"]).max())
         lanes = max(draws, particles, 1 + 2 * (guided + d) if len(linearised) else 0)
         segments = int(self.grid.n_steps[linearised].max(initial=0)) * (guided > 0) + 1
-        roots = int(self.grid.timeline.n_observations[linearised].max(initial=0)) * layout.n_features + 1
+        notes = int(self.grid.timeline.n_observations[linearised].max(initial=0)) * layout.n_features + 1
         variables = guided + d + 1
         return Sizes(
             cursor=np.array([tuple(cursor.get(name, 0) for name in CURSOR.names or ())], CURSOR),
@@ -150,9 +150,8 @@ class Launcher:
             lanes=(cursor["events"] + 3 * cursor["most_events"], -(-lanes // width) * width),
             ancestors=(int(jobs["epochs"][jobs["lineages"] >= 0].max(initial=0)) + 1, max(particles, LINEAGES) + 1),
             tape=Tape(
-                slopes=(segments, variables),
                 jacobians=(segments, layout.n_states, variables),
-                roots=(roots, variables),
+                notes=(notes, FIRST_CHANGE + variables),
                 nominal=(2, segments, guided),
                 guide=(2, segments, guided, variables),
                 square=(3, variables, variables),

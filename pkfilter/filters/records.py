@@ -61,7 +61,7 @@ _COUNTERS = (
     "kick",
     "epoch",  # the number of chances to resample so far
     "fresh",  # whether there has been an observation since the last
-    "n_roots",
+    "n_notes",
     "n_events",
     "most_events",
     "block",  # the first draw of this pass
@@ -92,9 +92,8 @@ class Machine(NamedTuple):
 class Tape(NamedTuple):
     """One thread's Gaussian approximation. A segment runs from one kick to the next, in the variables (ξ, x, u)."""
 
-    slopes: Any  # [segment, variable]: the gradient of its log densities
     jacobians: Any  # [segment, state, variable]: of the state at its end
-    roots: Any  # [feature, variable + 1]: rows whose squares sum to the curvature; last, the segment
+    notes: Any  # [feature of a density, column]: its segment, its slope and curvature, and its gradient
     nominal: Any  # [side, kick, (ξ, x)]
     guide: Any  # [copy, kick, (ξ, x), variable + 1]: see `guide.backward`
     square: Any  # [3, variable + 1, variable + 1]: two matrices of the backward pass, and the frame of the effects

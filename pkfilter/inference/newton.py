@@ -132,13 +132,13 @@ def finish(position: Position) -> tuple[Optimum, Point]:
     failure, onward = None, position.point
     if gain > max(allowed, 0.01):
         failure = f"a Newton step still promises a gain of {gain:.2g}"
-    elif (position.on_bound == free).any() or moved @ curvature @ moved > (0.5 if surface.is_smooth else 2):
+    elif (position.on_bound == free).any() or moved @ curvature @ moved > (1 if surface.is_smooth else 3):
         failure = "the estimates kept moving after the information was computed"
     elif sizes.min(initial=1) < -0.2 and surface.is_smooth:
         failure = "the estimates are at a saddle point"
         x = origin.copy()
         x[free] += np.linalg.solve(root.T, directions[:, 0])
         onward = objective.point(np.clip(x, objective.coordinates.low, objective.coordinates.high))
-    if (position.on_bound == free).any():
+    if (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved @ curvature @ moved > 0.04):
         information = objective.information(position.x, position.point, position.metric, ~position.on_bound)
     return Optimum(position, information, failure), onward

@@ -63,7 +63,7 @@ class Objective:
         the step is long.
         """
         coordinates = self.coordinates
-        near_zero = np.array([axis.is_variance for axis in coordinates.axes]) * (0.05 - x / 4)
+        near_zero = np.array([axis.is_variance for axis in coordinates.axes]) * (0.01 - x / 4)
         steps = np.maximum(_STEP, near_zero)
         return np.where(x + 2 * steps <= coordinates.high, steps, -steps)
 

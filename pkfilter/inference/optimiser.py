@@ -5,6 +5,7 @@ scores make round. The first uses few draws. Rounds end when one gains little, s
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -25,6 +26,7 @@ Observer = Callable[[Floats], None]
 
 _ROUNDS = 12
 _MOST_FAILURES = 4
+_SHALLOW = 1.0  # in log-likelihood
 _BOX = 4.0  # how far one round may move along an axis
 _SETTLED = 1.0  # a round that gains less was planned close enough to its end
 
@@ -107,6 +109,25 @@ def begin_round(problem: Problem, values: Floats, modes: Modes | None, effort: E
     return Position.of(objective, x, point)
 
 
+def _escape(position: Position) -> Point | None:
+    """A higher point, if there is one beyond a shallow dip next to an SD of zero."""
+    objective, gradient = position.objective, position.scores.sum(axis=0)
+    coordinates, free, metric = objective.coordinates, ~position.on_bound, position.metric
+    leaps = np.minimum(np.sqrt(np.diag(np.linalg.inv(metric))), 1)  # a standard error
+    for axis in np.flatnonzero((position.x == 0) & (gradient * leaps > -_SHALLOW)):
+        if coordinates.axes[axis].is_variance:
+            x = position.x.copy()
+            x[axis] = leaps[axis]
+            x[free] -= leaps[axis] * np.linalg.solve(metric[np.ix_(free, free)], metric[free, axis])
+            x = np.clip(x, coordinates.low, coordinates.high)
+            point = objective.point(x)
+            if point.total > position.point.total - _SHALLOW:
+                point = climb(position.moved(x, point), 0.01, 5)[1]
+                if point.total > position.point.total + 0.02 + 2 * objective.surface.noise:
+                    return point
+    return None
+
+
 def maximise(
     problem: Problem, values: Floats, effort: Effort, observer: Observer | None = None, near: bool = False
 ) -> Optimum:
@@ -127,6 +148,10 @@ def maximise(
         if point.total - position.point.total < _SETTLED + 2 * surface.noise:
             optimum, onward = finish(position.moved(x, point))
             failures += 1
+            if optimum.failure is None and failures < _MOST_FAILURES and (better := _escape(optimum.position)):
+                values, modes = better.values, better.modes
+                optimum = replace(optimum, failure="a higher likelihood lies away from a bound")
+                continue
             if optimum.failure is None or failures == _MOST_FAILURES:
                 return optimum
             values, modes = onward.values, onward.modes

@@ -7,13 +7,14 @@ from pkfilter.inference.coordinates import Coordinates
 from pkfilter.likelihood.modes import Modes
 
 _SUBJECTS = 24
-_NOTICEABLE = 0.5  # in log-likelihood
+_NOTICEABLE = 1.5  # half of a change in log-likelihood, summed without sign over subjects, that is beyond doubt
 _LADDER = 10.0 ** np.arange(-6, 6.1, 0.5)
 
 
 def choose_coordinates(modes: Modes, values: Floats) -> Coordinates:
     """A bound at which the model fails is kept out of reach. A parameter that sits at its bound, or so near that the
-    likelihood cannot tell, is scaled by the distance at which it can."""
+    likelihood can hardly tell, is scaled by the distance at which it can. Variances that stand in for each other then
+    lie on a straight ridge."""
     problem, spec = modes.problem, modes.problem.spec
     subjects = np.unique(np.linspace(0, len(problem.informative) - 1, _SUBJECTS).astype(np.int64))
     tasks = (subjects[:, None] * problem.n_groups + np.arange(problem.n_groups)).ravel()

@@ -100,7 +100,11 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
             shortfall = (tally.variance * shares**2).sum() / goal
             # One weight that holds much of the total, in a heavy tail, says that the proposal missed something.
             heavy = (tally.ess < 0.1 * tally.draws) & (tally.pareto_k > 0.7) | (tally.ess < 0.02 * tally.draws)
-            heavy &= (retuned < 2) & (shares > 1e-3)
+            # An error that rests on one task is no better known than its tail, and resampling shortens that of paths.
+            lone = (tally.variance * shares**2 > 0.7 * shortfall * goal) & (tally.ess < 0.5 * tally.draws)
+            lone &= problem.has_particles & (tuned.sampler.particles == 1) & (tally.pareto_k > 0.5) & allocated
+            retuned = np.maximum(retuned, lone)
+            heavy = (heavy | lone) & (retuned < 2) & (shares > 1e-3)
             if fixed or round_ == _ROUNDS - 1 or (shortfall <= 1 and not heavy.any()):
                 break
             for again in range(2):

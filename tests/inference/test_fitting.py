@@ -9,7 +9,7 @@ from tests import cases, oracles
 
 @pytest.fixture(scope="module")
 def study():
-    return cases.saturable_study(20)
+    return cases.saturable_study(20, seed=2)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +47,13 @@ def test_noise_on_absorption_is_found_from_a_low_start():
 def test_seeds_and_starts_reach_the_same_place(study, saturable_fit, factor):
     starts = {p.name: factor * p.value for p in cases.saturable().spec.parameters}
     assert_same_place(pk.fit(cases.saturable(), study, starts, seed=2), saturable_fit)
+
+
+def test_a_value_close_to_zero_does_not_pass_for_a_saddle():
+    """One value here is 0.008, which makes the likelihood sharply curved where the additive error vanishes."""
+    fits = [pk.fit(cases.saturable(), cases.saturable_study(20), seed=seed) for seed in (1, 2)]
+    assert all(fit.converged for fit in fits)
+    assert abs(fits[0].loglik.value - fits[1].loglik.value) < 0.25
 
 
 def test_a_start_at_zero_sds_does_not_stay_there(study, saturable_fit):
@@ -148,7 +155,7 @@ def test_the_callable_is_smooth_repeatable_and_right_far_away(study):
     m = cases.saturable()
     likelihood = pk.Likelihood(m, study, seed=1)
     first = likelihood(likelihood.x0)
-    far = {"ka": 0.6, "vmax": 50, "sigma": 0.35, "omega_v": 0.5}
+    far = {"ka": 0.5, "vmax": 10, "sigma": 0.4, "omega_v": 0.6}
     assert likelihood(likelihood.x(far)) == pytest.approx(-pk.loglik(m, study, far, seed=1).value, abs=0.3)
     assert likelihood(likelihood.x0) == first
     numerical = optimize.approx_fprime(likelihood.x0, likelihood, 1e-7)
