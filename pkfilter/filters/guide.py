@@ -20,7 +20,9 @@ SEGMENT, FUTURE, FRAME = range(3)
 # The columns of Tape.notes.
 OWNER, ONE_SIDED, SLOPE, CURVATURE, FIRST_CHANGE = range(5)
 INF = math.inf
-_ONE_SIDED_STRENGTH = 0.03  # a value that is censored, or cannot be told from zero, leaves a tail that only the prior ends
+_ONE_SIDED_STRENGTH = (
+    0.03  # a value that is censored, or cannot be told from zero, leaves a tail that only the prior ends
+)
 
 
 @kernel
@@ -158,7 +160,7 @@ def backward(
                     for j in range(i, variables + 1):
                         square[SEGMENT, i, j] += jacobians[segment, state, i] * square[FUTURE, noises + state, j]
         while note >= 0 and tape.notes[note, OWNER] == segment:
-            power = _ONE_SIDED_STRENGTH if copy and tape.notes[note, ONE_SIDED] else strength
+            power = strength + copy * tape.notes[note, ONE_SIDED] * (_ONE_SIDED_STRENGTH - strength)
             for i in range(variables):
                 change = power * tape.notes[note, FIRST_CHANGE + i]
                 square[SEGMENT, i, variables] += change * tape.notes[note, SLOPE]

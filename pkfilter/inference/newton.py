@@ -96,7 +96,9 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float]:
     worst = ((shifts**2).sum(axis=0) / 2 / np.diag(covariance)).max()
     noise = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
     wanted = worst / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
-    factor = int(2 ** np.round(np.log2(np.clip(min(wanted, max(_MOST_WORK / surface.work, wanted / 6)), 1, _MOST_DRAWS))))
+    factor = int(
+        2 ** np.round(np.log2(np.clip(min(wanted, max(_MOST_WORK / surface.work, wanted / 6)), 1, _MOST_DRAWS)))
+    )
     if factor == 1 or surface.problem.options.draws:
         return position, noise
     larger = Objective(surface.larger(factor), objective.coordinates, objective.effort)
@@ -139,6 +141,8 @@ def finish(position: Position) -> tuple[Optimum, Point]:
         x = origin.copy()
         x[free] += np.linalg.solve(root.T, directions[:, 0])
         onward = objective.point(np.clip(x, objective.coordinates.low, objective.coordinates.high))
-    if (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved @ curvature @ moved > 0.04):
+    if (position.on_bound == free).any() or (
+        failure is None and surface.is_smooth and moved @ curvature @ moved > 0.04
+    ):
         information = objective.information(position.x, position.point, position.metric, ~position.on_bound)
     return Optimum(position, information, failure), onward

@@ -6,7 +6,7 @@ import numpy as np
 
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.coordinates import Coordinates
-from pkfilter.likelihood.surface import Point, Surface
+from pkfilter.likelihood.surface import FOR_SLOPES, PRECISION, Point, Surface
 from pkfilter.progress import Progress
 
 _STEP = 1e-4
@@ -35,6 +35,7 @@ class Objective:
     surface: Surface
     coordinates: Coordinates
     effort: Effort = field(default_factory=Effort)
+    precision: float = FOR_SLOPES  # of the modes in a difference
     _best: Point | None = None
 
     def point(self, x: Floats) -> Point:
@@ -50,11 +51,11 @@ class Objective:
         self.effort.add(1, self._best.total)
         return point
 
-    def changes(self, x: Floats, point: Point, offsets: Floats) -> Floats:
+    def changes(self, x: Floats, point: Point, offsets: Floats, precision: float | None = None) -> Floats:
         """[offset, subject]: how each log-likelihood changes from x to x + offset."""
         self.effort.add(len(offsets))
         with np.errstate(invalid="ignore"):
-            return self.surface.around(point, self.coordinates.values(x + offsets)) - point.subjects
+            return self.surface.around(point, self.coordinates.values(x + offsets), precision or self.precision) - point.subjects
 
     def steps(self, x: Floats) -> Floats:
         """Signed steps for differences, which stay in the box.
@@ -110,7 +111,9 @@ class Objective:
         steps = directions * np.minimum(_CURVATURE_STEP * (1 if both_sides else 0.5), longest)[:, None]
         i, j = np.triu_indices(len(steps), 1)
         offsets = np.vstack([steps, steps[i] + steps[j]]) @ axes
-        changes = self.changes(x, point, np.vstack([offsets, -offsets[: None if both_sides else len(steps)]]))
+        changes = self.changes(
+            x, point, np.vstack([offsets, -offsets[: None if both_sides else len(steps)]]), 10 * PRECISION
+        )
         up, down = np.split(np.nan_to_num(changes.sum(axis=1), posinf=0, neginf=0), [len(offsets)])
         if not both_sides:
             odd = up[: len(steps)] - down

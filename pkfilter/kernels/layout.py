@@ -61,7 +61,7 @@ class Layout(NamedTuple):
     noises: int
     shifts: int  # the guide's linear terms for each noise and state, at the lane's effects; then the tempered ones
     normals: int  # the standard normal numbers behind the effects of the current occasion
-    features: int  # whether a density is flat on one side; then the value, slope and curvature of each feature
+    features: int  # how far a density is flat on one side; then the value, slope and curvature of each feature
     n_rows: int
     # Inputs
     values: int

@@ -294,11 +294,14 @@ class _Builder:
                 maximum(bend, 0) if censored else known[i] if isinstance(law, Custom) else maximum(bend, known[i])
             )
             described += [feature, flows.finite_or_zero(slope), flows.finite_or_zero(curvature)]
-        one_sided = True if censored else density(substitute(features, dict.fromkeys(self.x, 0.0))) > middle - 12
+        at_zero = density(substitute(features, dict.fromkeys(self.x, 0.0)))
+        one_sided = 1 if censored else flows.finite_or_zero(clip((at_zero - middle + 16) / 8, 0, 1))
         return [{**update, **self._weigh(middle)}, self._features(one_sided, described)]
 
     def _features(self, one_sided: Expr | float, described: Sequence[Expr | float]) -> Program:
-        return stored(self.layout.features, [one_sided, *described, *[0] * (3 * self.layout.n_features - len(described))])
+        return stored(
+            self.layout.features, [one_sided, *described, *[0] * (3 * self.layout.n_features - len(described))]
+        )
 
     def finish(self) -> Programs:
         table: list[Program | None] = [self.initial(), *self.steps(), *self.guide(), *self.dosing()]
@@ -307,7 +310,9 @@ class _Builder:
             table += self.observation(law, False) + self.observation(law, True)
         for block in spec.blocks:
             correction = block.log_correction
-            table += [None, None] if block.df is None else [self._weigh(correction), self._features(0, [correction, 1, 0])]
+            table += (
+                [None, None] if block.df is None else [self._weigh(correction), self._features(0, [correction, 1, 0])]
+            )
 
         # What stays the same along a path is computed once per draw, by the program INDIVIDUAL.
         def is_steady(expr: Expr) -> bool:

@@ -15,7 +15,7 @@ from pkfilter.filters.records import GIVEN, LANES, LINEAGES, LOST_SHARE, PROPOSE
 from pkfilter.likelihood.modes import Modes
 
 _MOST_AT_ONCE = 2**21  # draws held in memory
-_PRECISION = 1e-5
+_ITERATIONS = 12
 _JOB_WORK = 500_000  # lane-steps; longer jobs are split so that threads can share them
 
 
@@ -53,9 +53,8 @@ class Sampler:
 
     @property
     def is_irregular(self) -> NDArray[np.bool_]:
-        """Whether a posterior may have kinks, or needed a proposal beyond the plain one for its number of effects."""
-        problem = self.modes.problem
-        return (self.proposal >= len(np.unique(problem.d))) | problem.has_kinks
+        """Whether a posterior may have kinks, or paths so far from Gaussian that they are resampled."""
+        return (self.particles > 1) | self.modes.problem.has_kinks
 
     def cost(self, entries: Any = slice(None)) -> Indices:
         """The work of one draw."""
@@ -72,14 +71,14 @@ class Sampler:
         variant: Any = 0,
         given: Floats | None = None,
         paired: bool = True,
-        iterations: int = 0,
+        precision: float | None = None,
         keep: tuple[str, ...] = (),
         replay: tuple[NDArray[np.int32], Indices] | None = None,
     ) -> Draws:
         """`count` draws for each of `entries`, in independent replicates of `size`, at `values[variant]`.
 
         `given` holds the effects of each draw in place of the proposal. `keep` names further results of the draws.
-        With `iterations`, each mode is first searched again at those values.
+        With a `precision`, each mode is first searched again at those values.
         `replay` is stored lineages and where each entry's start: those paths are weighed again, with no resampling.
         """
         modes, problem, launcher = self.modes, self.modes.problem, self.modes.launcher
@@ -92,8 +91,8 @@ class Sampler:
             values=variant * problem.n_groups + problem.group[modes.tasks[entries]],
             anchor=np.where(unguided | (given is not None and not problem.has_particles), -1, entries),
             path=modes.starts[entries],
-            iterations=iterations,
-            precision=_PRECISION,
+            iterations=0 if precision is None else _ITERATIONS,
+            precision=precision or 0.0,
             strength=self.strength[entries],
             proposal=self.proposal[entries],
             source=PROPOSED if given is None else GIVEN,

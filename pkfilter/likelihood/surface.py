@@ -24,8 +24,9 @@ from pkfilter.likelihood.sampling import Sampler, batches, capped_log_means, log
 from pkfilter.likelihood.steps import choose_steps
 from pkfilter.likelihood.tuning import Tuned, plain_sampler, tune
 
-_PRECISION = 1e-7
-_ITERATIONS = 6
+PRECISION = 1e-8  # of a mode, as the gain that is left
+FOR_SLOPES = 1e-4  # over a short way, one Gauss–Newton step is right to first order
+_EVEN = 0.5  # a relative variance of the weights
 _DRAWS_PER_VARIANCE = 400  # leaves the score an error of about 0.05 of its own spread
 _SMALL_STUDY = 12_000  # draws in all: few subjects cost little, and their likelihood has long, flat ridges
 _FILTERS_PER_VARIANCE = 128
@@ -126,12 +127,12 @@ class Surface:
         planned, irregular = self.modes, self.tuned.sampler.is_irregular
         moving, held = np.flatnonzero(~irregular), np.flatnonzero(irregular)
         if len(held):
-            modes = planned.put(moving, (start or planned).take(moving).solve(values, _PRECISION))
+            modes = planned.put(moving, (start or planned).take(moving).solve(values, PRECISION))
             modes = modes.put(held, follow(planned.take(held), planned.values, values, 0 * held))
         else:
-            modes = (start or planned).solve(values, _PRECISION)
+            modes = (start or planned).solve(values, PRECISION)
         if len(failed := moving[~np.isfinite(modes.laplace[moving])]) and start is not None:
-            modes = modes.put(failed, planned.take(failed).solve(values, _PRECISION))
+            modes = modes.put(failed, planned.take(failed).solve(values, PRECISION))
         return self.sample(values, modes)
 
     def sample(self, values: Floats, modes: Modes) -> Point:
@@ -154,12 +155,12 @@ class Surface:
             )
         return Point(values, modes, logliks, self.problem.combine(values, logliks)[0], lineages, shifts)
 
-    def around(self, point: Point, values: Floats) -> Floats:
+    def around(self, point: Point, values: Floats, precision: float = FOR_SLOPES) -> Floats:
         """[variant, subject]: the log-likelihoods at `values` [variant, parameter], each close to `point`."""
         sampler, tasks = replace(self.tuned.sampler, modes=point.modes), self.problem.tasks
         resampled = (sampler.particles > 1) & (point.lineages is not None)
         logliks = np.empty((len(values), len(tasks)))
-        logliks[:, ~resampled] = self._weigh(sampler, values, tasks[~resampled], point.values)
+        logliks[:, ~resampled] = self._weigh(sampler, values, tasks[~resampled], point.values, precision)
         if point.lineages is not None and point.shifts is not None:
             tasks, keys = tasks[resampled], self.problem.keys(self.purpose)[resampled]
             size, count, own = self.size[tasks], self.count[tasks], sampler.take(tasks)
@@ -172,7 +173,14 @@ class Surface:
                 logliks[row, tasks] = log_means(weights, count * LINEAGES)
         return self.problem.combine(values, logliks)[0]
 
-    def _weigh(self, sampler: Sampler, values: Floats, tasks: Indices, old: Floats | None = None) -> Floats:
+    def _weigh(
+        self,
+        sampler: Sampler,
+        values: Floats,
+        tasks: Indices,
+        old: Floats | None = None,
+        precision: float = FOR_SLOPES,
+    ) -> Floats:
         """[variant, task], with no replay. With `old` values, the modes of irregular posteriors follow from there."""
         problem, keys = self.problem, self.problem.keys(self.purpose)
         entries, variant = np.tile(tasks, len(values)), np.repeat(np.arange(len(values)), len(tasks))
@@ -181,9 +189,10 @@ class Surface:
         if problem.is_exact:
             size, count = np.full(len(entries), 32), np.ones(len(entries), np.int64)
         irregular = sampler.is_irregular[entries]
+        is_uneven = problem.has_particles or problem.has_kinks or self.tuned.variance.max() > _EVEN
         for part in batches(count + 8 * problem.d[entries] ** 2, irregular):
             follows = old is not None and irregular[part[0]]
-            mean = capped_log_means if irregular[part[0]] else log_means
+            mean = capped_log_means if is_uneven else log_means
             own, chosen, given = sampler, entries[part], None
             offsets = np.zeros(len(part))
             if by_laplace or follows:
@@ -201,7 +210,7 @@ class Surface:
                 count[part],
                 variant=variant[part],
                 given=given,
-                iterations=0 if irregular[part[0]] else _ITERATIONS,
+                precision=None if irregular[part[0]] else precision,
             )
             logliks[part] = np.where(draws.lost > LOST_LIMIT, np.nan, mean(draws.log_weights, count[part]) + offsets)
         return logliks.reshape(len(values), len(tasks))
