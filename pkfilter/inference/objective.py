@@ -1,6 +1,6 @@
 """A likelihood surface in an optimiser's coordinates, with its derivatives by differences."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -55,7 +55,10 @@ class Objective:
         """[offset, subject]: how each log-likelihood changes from x to x + offset."""
         self.effort.add(len(offsets))
         with np.errstate(invalid="ignore"):
-            return self.surface.around(point, self.coordinates.values(x + offsets), precision or self.precision) - point.subjects
+            return (
+                self.surface.around(point, self.coordinates.values(x + offsets), precision or self.precision)
+                - point.subjects
+            )
 
     def steps(self, x: Floats) -> Floats:
         """Signed steps for differences, which stay in the box.
@@ -102,13 +105,22 @@ class Objective:
         """The observed information among the `free` axes, by differences along axes on which `guess` is round."""
         directions = np.linalg.inv(np.linalg.cholesky(guess[np.ix_(free, free)]))
         axes = np.eye(len(x))[free]
+        problem = self.surface.problem
         if self.surface.resampled_share > _FEW:
-            return self._wide_information(x, directions @ axes, axes)
-        room = np.minimum(x - self.coordinates.low, self.coordinates.high - x)[free]
+            if problem.options.filter != "bootstrap":
+                return self._wide_information(x, directions @ axes, axes)
+            # Second differences of a bootstrap filter are mostly noise, and every filter has the same likelihood.
+            problem = replace(problem, options=replace(problem.options, filter="auto", particles=None, draws=None))
+            other = Objective(Surface.plan(problem, point.values), self.coordinates, self.effort)
+            return other.information(x, other.point(x), guess, free)
         # With many subjects the likelihood is nearly quadratic, and the mixed differences can do with one side.
-        both_sides = len(point.subjects) < _MANY or self.surface.problem.has_kinks
-        longest = 0.45 / np.abs(directions / room).max(axis=1, initial=1e-9)
-        steps = directions * np.minimum(_CURVATURE_STEP * (1 if both_sides else 0.5), longest)[:, None]
+        both_sides = len(point.subjects) < _MANY or problem.has_kinks
+        steps = directions * _CURVATURE_STEP * (1 if both_sides else 0.5)
+        # Close to a bound the stencil moves inward, since shorter steps would show only noise.
+        margin = 2 * np.abs(steps @ axes).max(axis=0, initial=0)
+        centre = np.clip(x, self.coordinates.low + margin, self.coordinates.high - margin)
+        if (centre != x).any():
+            x, point = centre, self.surface.at(self.coordinates.values(centre), point.modes)
         i, j = np.triu_indices(len(steps), 1)
         offsets = np.vstack([steps, steps[i] + steps[j]]) @ axes
         changes = self.changes(

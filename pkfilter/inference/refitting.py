@@ -71,6 +71,8 @@ def uncertainty(position: Position, information: Floats, spread: Floats | None =
 def _ridges(position: Position, information: Floats) -> Ridges | None:
     """Looks for ridges with new draws, if there may be one and the subjects are enough to show it."""
     (subjects, size), objective = position.scores.shape, position.objective
+    if not objective.surface.is_smooth and not is_weak(information):
+        return None
     are_many = subjects >= _SUBJECTS_PER_AXIS * size
     if subjects < size + 2 or not (is_weak(information) or (are_many and is_weak(position.scores.T @ position.scores))):
         return None
