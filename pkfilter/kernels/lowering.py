@@ -15,7 +15,7 @@ Program = Mapping[int, Expr]  # lane row → its new value, in terms of "row" an
 
 DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
 SIGNATURE = ir.FunctionType(ir.VoidType(), [DOUBLE.as_pointer(), INTEGER, INTEGER, DOUBLE.as_pointer()])
-_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
+_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _TWO_TO_52 = 0x4330000000000000  # the bits of 2^52, to which a small whole number adds in the lowest bits
@@ -68,6 +68,8 @@ class Emitter:
         if op == "where":
             return builder.select(self.truth(expr.args[0]), *map(self.number, expr.args[1:]))
         args = [self.number(arg) for arg in expr.args]
+        if op == "neg":  # NVIDIA's compiler does not know fneg, into which LLVM turns this
+            return builder.fsub(self.real(-0.0), args[0], flags=("contract",))
         if op in _ARITHMETIC:
             return getattr(builder, _ARITHMETIC[op])(*args, flags=("contract",))
         if op in _COMPARISONS:
@@ -76,6 +78,7 @@ class Emitter:
             return builder.select(builder.fcmp_ordered("<" if op == "min" else ">", *args[::-1]), *args[::-1])
         if op in _INTRINSICS:
             name = f"llvm.{_INTRINSICS[op]}.{f'v{self.width}' * (self.width > 1)}f64"
+            name = f"__nv_{_INTRINSICS[op]}" if builder.module.triple.startswith("nvptx") else name
             known = builder.module.globals.get(name)
             return builder.call(
                 known or ir.Function(builder.module, ir.FunctionType(self.real, [self.real]), name), args

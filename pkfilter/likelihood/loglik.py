@@ -54,6 +54,7 @@ def loglik(
     dt: float | None = None,
     scheme: str = "splitting",
     threads: int | None = None,
+    device: str = "cpu",
     seed: int | None = None,
 ) -> LogLikelihood:
     """The log-likelihood of `data` at the model's values, with `params` in place of some.
@@ -61,9 +62,10 @@ def loglik(
     `mcse` is the Monte Carlo standard error wanted for the total, by default max(0.05, 0.01 √subjects). `filter` is
     "auto", "bootstrap" or "guided", and `effects` is "importance" or "laplace". The library chooses `particles` (per
     draw), `draws` (per subject) and `dt` unless they are given. `scheme="euler"` takes Euler–Maruyama steps of `dt`.
+    `device="cuda"` runs the filters on a GPU.
     """
     given = {"mcse": mcse, "filter": filter, "effects": effects, "particles": particles, "draws": draws, "dt": dt}
-    options = Options.of({**given, "scheme": scheme, "threads": threads, "seed": seed})
+    options = Options.of({**given, "scheme": scheme, "threads": threads, "device": device, "seed": seed})
     spec = with_values(as_spec(model), params)
     spec = with_values(spec, fixed={p.name: 0 for p in spec.parameters if p.value == 0 and p.role == "plain"})
     result = compute(Problem(spec, read_data(data), options), resolve(spec), "loglik")[0]

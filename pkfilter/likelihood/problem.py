@@ -16,6 +16,8 @@ from pkfilter.errors import DataError, OptionError
 from pkfilter.filters.grid import Floats, Grid, check_scheme
 from pkfilter.filters.launch import Launcher, resolve_threads
 from pkfilter.filters.paths import subgroup_shares, subgroup_table
+from pkfilter.gpu.card import open_card
+from pkfilter.gpu.launch import CudaLauncher
 from pkfilter.kernels.compiler import Compiled, compile_model
 from pkfilter.kernels.layout import Variant
 from pkfilter.kernels.random import derive_all, resolve_seed, stream, subject_keys
@@ -27,6 +29,7 @@ MAX_DRAWS = 2**24
 _CHOICES = {
     "filter": ("auto", "bootstrap", "guided"),
     "effects": ("importance", "laplace"),
+    "device": ("cpu", "cuda"),
 }
 
 
@@ -43,6 +46,7 @@ class Options:
     scheme: str = "splitting"
     threads: int | None = None
     seed: int = 0
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -56,6 +60,11 @@ class Options:
                 raise OptionError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
         check_scheme(self.scheme, self.dt)
         resolve_threads(self.threads)
+
+    def check_device(self) -> None:
+        """Raises if this process lacks the device. Options alone do not ask, since they may be bound for a cluster."""
+        if self.device == "cuda":
+            open_card()
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Options":
@@ -162,7 +171,9 @@ class Problem:
         return derive_all(self._keys, stream(self.options.seed, "likelihood", *purpose))
 
     def launcher(self, grid: Grid) -> Launcher:
-        return Launcher(self.compiled, grid, resolve_threads(self.options.threads))
+        self.options.check_device()
+        kind = CudaLauncher if self.options.device == "cuda" else Launcher
+        return kind(self.compiled, grid, resolve_threads(self.options.threads))
 
     def combine(self, values: Floats, by_task: Floats) -> tuple[Floats, Floats]:
         """From log-likelihoods [..., task]: those of the informative subjects, and each task's posterior share."""

@@ -58,6 +58,7 @@ class Experiment:
     def __call__(self, replicate: Replicate) -> Record:
         record: Record = {"design": replicate.name, "replicate": replicate.number, "failure": None}
         step = "the simulation"
+        self.options.check_device()  # its absence is no failure of the design
         try:
             problem, step = self.problem(replicate), "the fit"
             fit = as_fit(maximise(problem, resolve(self.fitted), Effort()))

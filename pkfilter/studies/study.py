@@ -1,7 +1,8 @@
 """`study`: simulate and refit, over several designs."""
 
 from collections.abc import Mapping
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
@@ -25,6 +26,7 @@ from pkfilter.studies.scores import as_design
 from pkfilter.workers import run_all
 
 MAX_FITS = 1_000_000
+_FITS_ON_A_CARD = 16  # at once, on threads with a stream each; processes would take turns on the card
 
 
 def study(
@@ -52,6 +54,7 @@ def study(
         level: That of the Wald intervals whose coverage is counted.
         checkpoint: A file that keeps each replicate as it ends. The same call resumes from it, or extends it.
         executor: Any `concurrent.futures.Executor`. By default the fits run here, on `workers` cores or on all.
+            With `device="cuda"` they share the card from `workers` threads, by default 16.
 
     The other options are those of `pk.fit`. Without `seed`, a checkpoint's own is used.
     """
@@ -66,6 +69,8 @@ def study(
     if journal and journal.header and options.get("seed") is None:
         options["seed"] = journal.header.get("seed")
     settings = Options.of(options)
+    if executor is None:
+        settings.check_device()
     experiment = Experiment(truth, fitted, _checked_null(fitted, null), level, replace(settings, threads=None))
     for name, design in named.items():
         _rehearse(experiment, Replicate(name, design, 1))
@@ -77,10 +82,14 @@ def study(
     numbers = range(1, replicates + 1)
     left = [Replicate(name, named[name], n) for n in numbers for name in named if (name, n) not in done]
     cores = settings.threads if workers is None else workers
-    for _, record in run_all(experiment, left, executor=executor, workers=cores, title="study", unit="fits"):
-        done[record["design"], record["replicate"]] = record
-        if journal:
-            journal.add(record)
+    with ExitStack() as stack:
+        if executor is None and settings.device == "cuda":
+            executor = ThreadPoolExecutor(_FITS_ON_A_CARD if cores is None else counted(cores, "workers="))
+            stack.callback(executor.shutdown, wait=False, cancel_futures=True)
+        for _, record in run_all(experiment, left, executor=executor, workers=cores, title="study", unit="fits"):
+            done[record["design"], record["replicate"]] = record
+            if journal:
+                journal.add(record)
     records = [done[name, number] for name in named for number in numbers]
     return assess(experiment, records, {name: design.n_subjects for name, design in named.items()})
 

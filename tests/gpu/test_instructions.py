@@ -1,0 +1,95 @@
+"""The instructions that a card gets, compiled for the CPU, where they are fast enough for whole fits and studies.
+
+The simulator supplies the memory and the streams, and a loop takes the place of the grid of threads.
+"""
+
+import contextlib
+import threading
+from functools import cache
+
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+from numba.extending import intrinsic
+
+import pkfilter as pk
+from pkfilter.gpu import launch
+from pkfilter.kernels.native import OPTIONS
+from tests.cases import geometric
+
+DESIGN = pk.Design([1, 2, 4, 8], pk.Dose(10), 12)
+
+
+class Loop:
+    def __init__(self, compiled, kinds):
+        from pkfilter.gpu.instructions import compile_piece
+
+        run_piece = compile_piece(compiled, kinds, numba.njit(**OPTIONS), intrinsic)
+
+        @numba.njit(**OPTIONS)
+        def run_pieces(first, last, resident, exchange, scratch, per_warp, places):
+            for thread in range(last - first):
+                run_piece(thread, first + thread, resident, exchange, scratch, per_warp, places)
+
+        self.run_pieces, self.callers = run_pieces, set()
+
+    def __getitem__(self, configuration):
+        def launch(first, last, resident, exchange, scratch, per_warp, places):
+            assert configuration[0] * configuration[1] >= last - first
+            assert -(-(last - first) // 32) * per_warp <= scratch.size
+            self.callers.add(threading.get_ident())
+            self.run_pieces(first, last, resident._ary, exchange._ary, scratch._ary, per_warp, places)
+
+        return launch
+
+
+loop_of = cache(Loop)
+
+
+@pytest.fixture(autouse=True)
+def loops(card, monkeypatch):
+    if not card.is_simulated:
+        pytest.skip("needs the simulator's memory")
+    used = set()
+    monkeypatch.setattr(card, "kernel", lambda *key: used.add(loop := loop_of(*key)) or loop)
+    monkeypatch.setattr(card, "_turn", contextlib.nullcontext())
+    monkeypatch.setattr(launch, "_FEWEST_SEARCHES", 0)
+    monkeypatch.setattr(launch, "_THREADS", 256)
+    yield used
+    assert used, "nothing ran on the card"
+
+
+@pytest.fixture(scope="module")
+def data():
+    return pk.simulate(geometric(), DESIGN, seed=2)
+
+
+@pytest.mark.parametrize("filter", ["guided", "bootstrap"])
+def test_a_likelihood_agrees(data, filter):
+    cpu, gpu = (pk.loglik(geometric(), data, filter=filter, mcse=0.2, seed=1, device=d) for d in ("cpu", "cuda"))
+    assert abs(gpu.value - cpu.value) < 4 * np.hypot(cpu.mcse, gpu.mcse) < 1.5
+
+
+@pytest.mark.parametrize("options", [{}, {"filter": "bootstrap", "particles": 64, "draws": 32, "dt": 1}], ids=str)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fit_agrees(data, options):
+    cpu, gpu = (pk.fit(geometric(), data, seed=1, device=device, **options) for device in ("cpu", "cuda"))
+    assert gpu.converged == cpu.converged
+    assert (abs(gpu.params - cpu.params) < 0.1 * cpu.se).all()
+    assert abs(gpu.loglik.value - cpu.loglik.value) < 4 * np.hypot(cpu.loglik.mcse, gpu.loglik.mcse)
+
+
+def test_the_information_agrees():
+    cpu, gpu = (pk.information(geometric(), DESIGN, subjects=200, seed=1, device=d) for d in ("cpu", "cuda"))
+    np.testing.assert_allclose(gpu.matrix, cpu.matrix, rtol=1e-3)
+
+
+def test_a_study_shares_the_card_between_threads(card, loops):
+    def run(**options):
+        return pk.study(geometric(), DESIGN, replicates=3, null={}, seed=1, **options).estimates
+
+    together = run(device="cuda")
+    assert len(card._idle) > 1 and len(next(iter(loops)).callers) > 1
+    pd.testing.assert_frame_equal(run(device="cuda", workers=1), together, check_exact=True)
+    pd.testing.assert_frame_equal(run(workers=1), together, rtol=1e-2)
