@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -11,7 +12,7 @@ from pkfilter.filters.records import Anchors, Course, Machine, Output, Proposals
 from pkfilter.kernels.cache import folder
 from pkfilter.kernels.native import OPTIONS
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _compiled: list[Any] = []
 
 
@@ -40,22 +41,23 @@ def compiled_entry(arguments: tuple[Any, ...]) -> Any:
     with _lock:
         if not _compiled:
             signature = tuple(map(numba.typeof, arguments))
-            try:
-                dispatcher = _compile(signature, cache=True)
-            except Exception:  # Numba's cache raises whatever a damaged file or a read-only folder makes it
-                shutil.rmtree(folder() / "numba", ignore_errors=True)
-                dispatcher = _compile(signature, cache=False)
-            dispatcher.disable_compile()
-            _compiled.append(dispatcher)
+            _compiled.append(
+                with_disk_cache("numba", lambda cache: numba.njit(signature, **OPTIONS, cache=cache)(run_jobs))
+            )
         return _compiled[0]
 
 
-def _compile(signature: tuple[Any, ...], cache: bool) -> Any:
-    # Numba notices changes to this file alone. Our own folder is named after all the code, so it serves instead.
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder() / "numba")  # type: ignore[attr-defined]
-    try:
-        dispatcher = numba.njit(**OPTIONS, cache=cache)(run_jobs)
-    finally:
-        numba.config.CACHE_DIR = previous  # type: ignore[attr-defined]
-    dispatcher.compile(signature)
-    return dispatcher
+def with_disk_cache(name: str, compile: Callable[[bool], Any]) -> Any:
+    """What `compile(cache)` makes, with Numba's cache in the folder `name` of ours.
+
+    Numba notices changes to one file alone. Our own folder is named after all the code, so it serves instead.
+    """
+    with _lock:
+        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder() / name)  # type: ignore[attr-defined]
+        try:
+            return compile(True)
+        except Exception:  # Numba's cache raises whatever a damaged file or a read-only folder makes it
+            shutil.rmtree(folder() / name, ignore_errors=True)
+            return compile(False)
+        finally:
+            numba.config.CACHE_DIR = previous  # type: ignore[attr-defined]

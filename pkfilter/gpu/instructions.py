@@ -17,12 +17,11 @@ from pkfilter.kernels.compiler import Compiled
 from pkfilter.kernels.layout import FLOW, MOVE
 from pkfilter.kernels.lowering import DOUBLE, INTEGER, SIGNATURE, Program, emit_program
 from pkfilter.kernels.native import scalar_function
-from pkfilter.kernels.programs import build
 
 
 def compile_piece(compiled: Compiled, kinds: Sequence[Kinds], jit: Callable[[Any], Any], intrinsic: Any) -> Any:
     """`run_piece` for one model, on the Numba target that `jit` and `intrinsic` belong to."""
-    run_program = intrinsic(_program_runner(build(compiled.spec, compiled.variant).table))
+    run_program = intrinsic(_program_runner(compiled))
     replacements = {
         "run": jit(lambda m, program: run_program(program, m.lanes, m.at.count, m.inputs)),
         "private_copy": intrinsic(_copier(compiled.layout._asdict())),
@@ -35,7 +34,7 @@ def compile_piece(compiled: Compiled, kinds: Sequence[Kinds], jit: Callable[[Any
     return rebind(run_piece, replacements, jit)
 
 
-def _program_runner(table: Sequence[Program | None]) -> Any:
+def _program_runner(compiled: Compiled) -> Any:
     """A card cannot call an address, so the programs are cases of a switch, which folds for a constant number."""
 
     def define(module: Any, number: int, program: Program) -> Any:
@@ -45,7 +44,9 @@ def _program_runner(table: Sequence[Program | None]) -> Any:
         builder = ir.IRBuilder(function.append_basic_block())
 
         def row(index: int, lane: Any) -> Any:
-            return builder.gep(lanes, [builder.add(builder.mul(stride, INTEGER(index)), builder.mul(lane, INTEGER(WARP)))])
+            return builder.gep(
+                lanes, [builder.add(builder.mul(stride, INTEGER(index)), builder.mul(lane, INTEGER(WARP)))]
+            )
 
         emit_program(builder, program, 1, count, row, lambda index: builder.gep(inputs, [INTEGER(index * WARP)]))
         builder.ret_void()
@@ -53,10 +54,15 @@ def _program_runner(table: Sequence[Program | None]) -> Any:
 
     def run_program(typing_context: Any, number: Any, lanes: Any, count: Any, inputs: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            from pkfilter.kernels.programs import build  # SymPy is slow to import, and a warm cache does without it
+
+            table = build(compiled.spec, compiled.variant).table
             rows, shared = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (1, 3))
             stride = builder.ashr(builder.extract_value(rows.strides, 0), INTEGER(3))
             data = [builder.bitcast(array.data, DOUBLE.as_pointer()) for array in (rows, shared)]
-            functions = {i: define(builder.module, i, program) for i, program in enumerate(table) if program is not None}
+            functions = {
+                i: define(builder.module, i, program) for i, program in enumerate(table) if program is not None
+            }
             functions.setdefault(MOVE, functions[FLOW])
             after = builder.append_basic_block()
             switch = builder.switch(args[0], after)

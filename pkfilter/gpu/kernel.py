@@ -1,22 +1,29 @@
 """The CUDA kernel of a model."""
 
+import hashlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from numba import cuda, types
 
+from pkfilter.filters.entry import with_disk_cache
+from pkfilter.gpu.binding import rebind
 from pkfilter.gpu.packing import BLOCK, Kinds
-from pkfilter.kernels.compiler import Compiled
+from pkfilter.kernels.compiler import Compiled, structure_key
+
+run_piece: Any = None  # see `entry_of`
+
+
+def run_pieces(first: int, last: int, resident: Any, exchange: Any, scratch: Any, per_warp: int, places: Any) -> None:
+    thread = cuda.grid(1)
+    if first + thread < last:
+        run_piece(thread, first + thread, resident, exchange, scratch, per_warp, places)
 
 
 def entry_of(run_piece: Any) -> Any:
-    def run_pieces(first: int, last: int, resident: Any, exchange: Any, scratch: Any, per_warp: int, places: Any) -> None:
-        thread = cuda.grid(1)
-        if first + thread < last:
-            run_piece(thread, first + thread, resident, exchange, scratch, per_warp, places)
-
-    return run_pieces
+    """`run_pieces` around a target's `run_piece`. A closure would do, but Numba cannot cache one that holds this."""
+    return rebind(run_pieces, {"run_piece": run_piece}, lambda function: function)
 
 
 def signature_of(kinds: Sequence[Kinds]) -> tuple[Any, ...]:
@@ -32,4 +39,6 @@ def compile_kernel(compiled: Compiled, kinds: Sequence[Kinds]) -> Any:
     from pkfilter.gpu.instructions import compile_piece
 
     run_piece = compile_piece(compiled, kinds, partial(cuda.jit, device=True, forceinline=True), intrinsic)
-    return cuda.jit(signature_of(kinds), launch_bounds=BLOCK, lto=False)(entry_of(run_piece))
+    define = partial(cuda.jit, signature_of(kinds), launch_bounds=BLOCK, lto=False)
+    name = hashlib.sha256(structure_key(compiled.spec, compiled.variant).encode()).hexdigest()[:32]
+    return with_disk_cache(f"cuda/{name}", lambda cache: define(cache=cache)(entry_of(run_piece)))

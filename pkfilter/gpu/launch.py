@@ -37,7 +37,9 @@ class CudaLauncher(Launcher):
         stays = searches & (searches.sum() < _FEWEST_SEARCHES) | (self._draw_cost(jobs) > _LONGEST_DRAW)
         summaries = np.zeros((len(jobs), NO_OUTPUT.summaries.shape[1]))
         if not stays.all():
-            summaries[~stays] = self._run_on_card(jobs[~stays] if stays.any() else jobs, values, anchors, proposals, out)
+            summaries[~stays] = self._run_on_card(
+                jobs[~stays] if stays.any() else jobs, values, anchors, proposals, out
+            )
         if stays.any():
             summaries[stays] = super().run(jobs[stays], values, anchors, proposals, out)
         return summaries

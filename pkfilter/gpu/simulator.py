@@ -33,7 +33,9 @@ def _run(m: Any, program: int) -> None:
 
 def _opener(kinds: Kinds, spacing: int) -> Any:
     def open_group(memory: Any, start: int, thread: int, places: Any) -> tuple[Any, ...]:
-        arrays = (view(memory.data, p, dtype, spacing, thread, start) for p, (dtype, _) in zip(places, kinds, strict=True))
+        arrays = (
+            view(memory.data, p, dtype, spacing, thread, start) for p, (dtype, _) in zip(places, kinds, strict=True)
+        )
         return tuple([_fields(record) for record in array] if array.dtype.names else array for array in arrays)
 
     return open_group

@@ -30,7 +30,7 @@ def processor() -> tuple[str, str]:
 @cache
 def _version() -> str:
     digest = hashlib.sha256(repr((llvmlite.__version__, processor())).encode())
-    for layer in ("model", "kernels", "filters"):
+    for layer in ("model", "kernels", "filters", "gpu"):
         for source in sorted((_PACKAGE / layer).glob("*.py")):
             digest.update(source.read_bytes())
     return digest.hexdigest()[:20]

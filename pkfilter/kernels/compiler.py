@@ -68,9 +68,13 @@ def load(code: bytes, names: list[str | None]) -> NDArray[np.int64]:
         return np.array([_engine().get_function_address(name) if name else 0 for name in names], dtype=np.int64)
 
 
+def structure_key(spec: Spec, variant: Variant) -> str:
+    """All that a model's programs depend on: its structure, and not its values."""
+    return json.dumps([to_plain(replace(spec, parameters=(), individuals=())), spec.names, variant])
+
+
 def compile_model(spec: Spec, variant: Variant) -> Compiled:
-    """The compiled programs, which depend on the model's structure and not on its values."""
-    key = json.dumps([to_plain(replace(spec, parameters=(), individuals=())), spec.names, variant])
+    key = structure_key(spec, variant)
     with _lock:
         if key not in _loaded:
             header, code = cached(key, lambda: _make(spec, variant, key)).split(b"\n", 1)

@@ -29,8 +29,11 @@ sent, own = launcher.groups(jobs, launcher.pieces(jobs), np.zeros((1, 1)), NO_AN
 with (
     mock.patch("numba.cuda.dispatcher.get_current_device", lambda: H100),
     mock.patch("numba.cuda.codegen.CUDACodeLibrary._ensure_cc", lambda self, cc: H100.compute_capability),
-    mock.patch("numba.cuda.dispatcher._Kernel.bind"),  # which would load it onto the card
+    mock.patch("numba.cuda.codegen.JITCUDACodegen.magic_tuple", lambda self: "no card"),
+    mock.patch("numba.cuda.dispatcher._Kernel.bind", lambda self: self.library.get_cubin()),  # and do not load it
 ):
-    (kernel,) = compile_kernel(problem.compiled, tuple(map(kinds_of, [launcher.course, *sent, *own]))).overloads.values()
+    dispatcher = compile_kernel(problem.compiled, tuple(map(kinds_of, [launcher.course, *sent, *own])))
+    (kernel,) = dispatcher.overloads.values()
     (folder / "kernel.ptx").write_text(kernel.inspect_asm(H100.compute_capability))
     (folder / "kernel.cubin").write_bytes(bytes(kernel.library.get_cubin().code))
+print("loaded" if dispatcher.stats.cache_hits else "compiled")

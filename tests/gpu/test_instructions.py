@@ -66,23 +66,28 @@ def data():
 
 
 @pytest.mark.parametrize("filter", ["guided", "bootstrap"])
-def test_a_likelihood_agrees(data, filter):
+def test_a_likelihood_agrees(compared, data, filter):
     cpu, gpu = (pk.loglik(geometric(), data, filter=filter, mcse=0.2, seed=1, device=d) for d in ("cpu", "cuda"))
     assert abs(gpu.value - cpu.value) < 4 * np.hypot(cpu.mcse, gpu.mcse) < 1.5
 
 
-@pytest.mark.parametrize("options", [{}, {"filter": "bootstrap", "particles": 64, "draws": 32, "dt": 1}], ids=str)
+def test_a_guided_fit_agrees(compared, data):
+    cpu, gpu = (pk.fit(geometric(), data, seed=1, device=device) for device in ("cpu", "cuda"))
+    assert gpu.converged and (abs(gpu.params - cpu.params) < 0.1 * cpu.se).all()
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_fit_agrees(data, options):
-    cpu, gpu = (pk.fit(geometric(), data, seed=1, device=device, **options) for device in ("cpu", "cuda"))
-    assert gpu.converged == cpu.converged
-    assert (abs(gpu.params - cpu.params) < 0.1 * cpu.se).all()
-    assert abs(gpu.loglik.value - cpu.loglik.value) < 4 * np.hypot(cpu.loglik.mcse, gpu.loglik.mcse)
+def test_a_bootstrap_fit_replays_its_lineages(compared, data):
+    options = {"filter": "bootstrap", "particles": 64, "draws": 32, "dt": 1, "seed": 1}
+    cpu, gpu = (pk.fit(geometric(), data, device=device, **options).loglik for device in ("cpu", "cuda"))
+    assert any(jobs["replay"].any() for jobs in compared)
+    assert abs(gpu.value - cpu.value) < 4 * np.hypot(cpu.mcse, gpu.mcse)
 
 
-def test_the_information_agrees():
-    cpu, gpu = (pk.information(geometric(), DESIGN, subjects=200, seed=1, device=d) for d in ("cpu", "cuda"))
-    np.testing.assert_allclose(gpu.matrix, cpu.matrix, rtol=1e-3)
+def test_the_information_agrees(compared):
+    cpu, gpu = (pk.information(geometric(), DESIGN, simulations=200, seed=1, device=d).matrix for d in ("cpu", "cuda"))
+    error = np.sqrt(np.outer(np.diag(cpu), np.diag(cpu)) / 200)  # the least that a mean of products of scores has
+    assert (abs(gpu - cpu) < error).all(axis=None)
 
 
 def test_a_study_shares_the_card_between_threads(card, loops):

@@ -60,3 +60,5 @@ def test_the_kernel_compiles_for_an_h100(model, tmp_path):
     assert ".extern .func" not in ptx, "the kernel needs no allocator or other library"
     assert not re.search(r"(ld|st)\.(\w+\.)*[ubs]8\b", ptx), "a record is read a byte at a time"
     assert (tmp_path / "kernel.cubin").read_bytes().startswith(b"\x7fELF")
+    assert python("-m", "tests.gpu.ptx", model, str(tmp_path)).split() == ["loaded"]
+    assert (tmp_path / "kernel.ptx").read_text() == ptx
