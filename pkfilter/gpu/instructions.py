@@ -1,5 +1,6 @@
 """The primitives of a thread as LLVM instructions. Nothing here is particular to CUDA, so a CPU can check them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,13 +26,31 @@ def compile_piece(compiled: Compiled, kinds: Sequence[Kinds], jit: Callable[[Any
     replacements = {
         "run": jit(lambda m, program: run_program(program, m.lanes, m.at.count, m.inputs)),
         "private_copy": intrinsic(_copier(compiled.layout._asdict())),
-        # CUDA's own min and max drop a NaN that Python's pass on.
-        "min": jit(lambda a, b: b if b < a else a),
-        "max": jit(lambda a, b: b if b > a else a),
+        "min": intrinsic(_extreme(operator.lt)),
+        "max": intrinsic(_extreme(operator.gt)),
         **{name: scalar_function(getattr(maths, name), intrinsic) for name in ("exp", "log", "normal_quantile")},
         **openers(kinds, lambda own, spacing: intrinsic(_opener(own, spacing))),
     }
     return rebind(run_piece, replacements, jit)
+
+
+def _extreme(beats: Any) -> Any:
+    """Python's min or max, which pass on a NaN in their first argument. CUDA's own drop it."""
+
+    def extreme(typing_context: Any, *values: Any) -> Any:
+        kind = typing_context.unify_types(*map(types.unliteral, values))
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            given = zip(cgutils.unpack_tuple(builder, args[0]), signature.args[0], strict=True)
+            best, *rest = (context.cast(builder, value, own, kind) for value, own in given)
+            compare = context.get_function(beats, types.boolean(kind, kind))
+            for value in rest:
+                best = builder.select(compare(builder, (value, best)), value, best)
+            return best
+
+        return kind(types.StarArgTuple.from_types(values)), emit
+
+    return extreme
 
 
 def _program_runner(compiled: Compiled) -> Any:

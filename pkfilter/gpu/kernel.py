@@ -1,6 +1,7 @@
 """The CUDA kernel of a model."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +12,9 @@ from pkfilter.filters.entry import with_disk_cache
 from pkfilter.gpu.binding import rebind
 from pkfilter.gpu.packing import BLOCK, Kinds
 from pkfilter.kernels.compiler import Compiled, structure_key
+
+# Small launches are meant: those of many streams fill the card together.
+warnings.filterwarnings("ignore", r".*Grid size \d+ will likely result in GPU under-utilization")
 
 run_piece: Any = None  # see `entry_of`
 

@@ -16,9 +16,10 @@ from numba.extending import intrinsic
 import pkfilter as pk
 from pkfilter.gpu import launch
 from pkfilter.kernels.native import OPTIONS
-from tests.cases import geometric
+from tests.cases import TIMES, geometric
 
 DESIGN = pk.Design([1, 2, 4, 8], pk.Dose(10), 12)
+GUIDED = {"filter": "guided", "seed": 1}  # it shares its programs with the bootstrap filter, which saves a compilation
 
 
 class Loop:
@@ -72,7 +73,7 @@ def test_a_likelihood_agrees(compared, data, filter):
 
 
 def test_a_guided_fit_agrees(compared, data):
-    cpu, gpu = (pk.fit(geometric(), data, seed=1, device=device) for device in ("cpu", "cuda"))
+    cpu, gpu = (pk.fit(geometric(), data, device=device, **GUIDED) for device in ("cpu", "cuda"))
     assert gpu.converged and (abs(gpu.params - cpu.params) < 0.1 * cpu.se).all()
 
 
@@ -85,14 +86,32 @@ def test_a_bootstrap_fit_replays_its_lineages(compared, data):
 
 
 def test_the_information_agrees(compared):
-    cpu, gpu = (pk.information(geometric(), DESIGN, simulations=200, seed=1, device=d).matrix for d in ("cpu", "cuda"))
+    cpu, gpu = (
+        pk.information(geometric(), DESIGN, simulations=200, device=d, **GUIDED).matrix for d in ("cpu", "cuda")
+    )
     error = np.sqrt(np.outer(np.diag(cpu), np.diag(cpu)) / 200)  # the least that a mean of products of scores has
     assert (abs(gpu - cpu) < error).all(axis=None)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_model_with_many_features_agrees(compared):
+    """Adaptive drift steps, a random lag, a steady state, Student-t effects and censoring."""
+    m = pk.Model()
+    depot, body = m.state("gut"), m.state("central")
+    ka, level = m.parameter("ka", 1.5, lower=0) * pk.exp(m.effect("ka", 0.3, "student")), body / 32
+    m.sde(depot, -ka * depot)
+    m.sde(body, ka * depot - m.lognormal("vmax", 40, sd=0.1) * level / (4 + level), 0.1 * body)
+    m.dosing(depot, lag=m.lognormal("lag", 0.1, sd=0.2))
+    m.observe("conc", pk.Normal(level, sd=m.parameter("sd", 0.3, lower=0)))
+    data = pk.simulate(m, pk.Design(TIMES, pk.Dose(320), 3), seed=1)
+    data = data.assign(SS=data["EVID"], II=24 * data["EVID"], CENS=1 * (data["DV"] < 1), DV=data["DV"].clip(lower=1))
+    cpu, gpu = (pk.loglik(m, data, draws=512, dt=1, device=device, **GUIDED) for device in ("cpu", "cuda"))
+    assert data["CENS"].any() and abs(gpu.value - cpu.value) < 4 * np.hypot(cpu.mcse, gpu.mcse)
+
+
 def test_a_study_shares_the_card_between_threads(card, loops):
     def run(**options):
-        return pk.study(geometric(), DESIGN, replicates=3, null={}, seed=1, **options).estimates
+        return pk.study(geometric(), DESIGN, replicates=3, null={}, **GUIDED, **options).estimates
 
     together = run(device="cuda")
     assert len(card._idle) > 1 and len(next(iter(loops)).callers) > 1
