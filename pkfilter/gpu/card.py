@@ -48,7 +48,8 @@ class Workspace:
 
     def __init__(self, cuda: Any) -> None:
         self.cuda, self.stream = cuda, cuda.stream()
-        self.staged = self.exchange = self.scratch = np.empty(0, np.uint8)
+        nothing: Any = np.empty(0, np.uint8)
+        self.staged = self.exchange = self.scratch = nothing
 
     def reserve_exchange(self, size: int) -> None:
         if size > self.exchange.size:

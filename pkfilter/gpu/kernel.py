@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from numba import cuda, types
+import numba.cuda
+from numba import types
 
 from pkfilter.filters.entry import with_disk_cache
 from pkfilter.gpu.binding import rebind
@@ -16,6 +17,7 @@ from pkfilter.kernels.compiler import Compiled, structure_key
 # Small launches are meant: those of many streams fill the card together.
 warnings.filterwarnings("ignore", r".*Grid size \d+ will likely result in GPU under-utilization")
 
+cuda: Any = numba.cuda  # Numba's type hints describe its own, older CUDA target
 run_piece: Any = None  # see `entry_of`
 
 

@@ -98,7 +98,7 @@ def test_a_model_with_many_features_agrees(compared):
     """Adaptive drift steps, a random lag, a steady state, Student-t effects and censoring."""
     m = pk.Model()
     depot, body = m.state("gut"), m.state("central")
-    ka, level = m.parameter("ka", 1.5, lower=0) * pk.exp(m.effect("ka", 0.3, "student")), body / 32
+    ka, level = m.parameter("ka", 1.5, lower=0) * pk.exp(m.effect("ka", 0.3, pk.StudentT(df=4))), body / 32
     m.sde(depot, -ka * depot)
     m.sde(body, ka * depot - m.lognormal("vmax", 40, sd=0.1) * level / (4 + level), 0.1 * body)
     m.dosing(depot, lag=m.lognormal("lag", 0.1, sd=0.2))
