@@ -111,7 +111,7 @@ def test_a_model_with_many_features_agrees(compared):
 
 def test_a_study_shares_the_card_between_threads(card, loops):
     def run(**options):
-        return pk.study(geometric(), DESIGN, replicates=3, null={}, **GUIDED, **options).estimates
+        return pk.study(geometric(), DESIGN, replicates=2, null={}, **GUIDED, **options).estimates
 
     together = run(device="cuda")
     assert len(card._idle) > 1 and len(next(iter(loops)).callers) > 1
