@@ -55,7 +55,7 @@ class Likelihood:
         grid = refine(modes.solve(start, 1e-4), start, problem.target / 2).grid
         modes = modes.on(grid if problem.options.dt else grid.with_steps(np.maximum(grid.steps, 3))).solve(near, 1e-6)
         self._surface = Surface.of(tune(modes, others, near, "plan", smooth=True), "callable", _EFFORT)
-        self._coordinates = choose_coordinates(modes.solve(start, 1e-4), start)
+        self._coordinates = choose_coordinates(modes, near)
         self._last: Point | None = None
         self.names = self._coordinates.names
         self.x0 = self._coordinates.x(start)

@@ -7,11 +7,11 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from tests.benchmarks.design_speed import DESIGN
-from tests.cases import saturable
 
 import pkfilter as pk
 from pkfilter.workers import cluster
+from tests.benchmarks.design_speed import DESIGN
+from tests.cases import saturable
 
 JUDGED = ["ka", "v", "vmax", "km", "sigma"]
 

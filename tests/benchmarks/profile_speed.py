@@ -2,9 +2,8 @@
 
 import time
 
-from tests.cases import saturable
-
 import pkfilter as pk
+from tests.cases import saturable
 
 
 def time_profile(name="sigma", subjects=50, seed=1):
