@@ -162,7 +162,7 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise OptionError("A cluster needs Dask: pip install 'pkfilter[dask]'.") from error
+        raise OptionError("A cluster needs Dask: in pkfilter's folder, pip install '.[dask]'.") from error
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -27,7 +27,7 @@ def open_card() -> "Card":
 @cache
 def _card(process: int) -> "Card":
     if find_spec("numba_cuda") is None:
-        raise OptionError("device='cuda' needs numba-cuda: pip install 'pkfilter[cuda]'.")
+        raise OptionError("device='cuda' needs numba-cuda: in pkfilter's folder, pip install '.[cuda]'.")
     from numba import cuda
 
     if not cuda.is_available():

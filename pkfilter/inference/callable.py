@@ -87,7 +87,7 @@ class Likelihood:
 
     def gradient(self, x: Any) -> Floats:
         x = self._checked(x)
-        objective = Objective(self._surface, self._coordinates, self._effort, _PRECISION)
+        objective = Objective(self._surface, self._coordinates, self._effort, _PRECISION, long_step=0.002)
         return -objective.slopes(x, self._point(x))[0].sum(axis=0)
 
     def params(self, x: Any) -> pd.Series:

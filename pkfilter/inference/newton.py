@@ -134,7 +134,7 @@ def finish(position: Position) -> tuple[Optimum, Point]:
     failure, onward = None, position.point
     if gain > max(allowed, 0.01):
         failure = f"a Newton step still promises a gain of {gain:.2g}"
-    elif (position.on_bound == free).any() or moved @ curvature @ moved > (1 if surface.is_smooth else 3):
+    elif moved @ curvature @ moved > (1 if surface.is_smooth else 3):
         failure = "the estimates kept moving after the information was computed"
     elif sizes.min(initial=1) < -0.2 and surface.is_smooth:
         failure = "the estimates are at a saddle point"

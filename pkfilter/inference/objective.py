@@ -36,6 +36,7 @@ class Objective:
     coordinates: Coordinates
     effort: Effort = field(default_factory=Effort)
     precision: float = FOR_SLOPES  # of the modes in a difference
+    long_step: float = 0.01  # in a variance at zero
     _best: Point | None = None
 
     def point(self, x: Floats) -> Point:
@@ -67,7 +68,7 @@ class Objective:
         the step is long.
         """
         coordinates = self.coordinates
-        near_zero = np.array([axis.is_variance for axis in coordinates.axes]) * (0.01 - x / 4)
+        near_zero = np.array([axis.is_variance for axis in coordinates.axes]) * (self.long_step - x / 4)
         steps = np.maximum(_STEP, near_zero)
         return np.where(x + 2 * steps <= coordinates.high, steps, -steps)
 
@@ -78,7 +79,10 @@ class Objective:
 
     def slopes(self, x: Floats, point: Point) -> tuple[Floats, Floats]:
         """The scores to second order, and the diagonal of the observed information."""
-        steps = np.maximum(np.abs(self.steps(x)), 30 * _STEP)
+        steps = np.where(
+            [axis.is_variance for axis in self.coordinates.axes], np.minimum(x / 50, 30 * _STEP), 30 * _STEP
+        )
+        steps = np.maximum(np.abs(self.steps(x)), steps)
         steps = np.where(x + 2 * steps <= self.coordinates.high, steps, -steps)
         return self._differences(x, point, steps, np.ones(len(x), bool))
 
@@ -133,7 +137,7 @@ class Objective:
         bends = -(up + down)
         information = np.diag(bends[: len(steps)])
         information[i, j] = information[j, i] = (bends[len(steps) :] - bends[i] - bends[j]) / 2
-        return np.linalg.solve(steps, np.linalg.solve(steps, information).T)
+        return np.asarray(np.linalg.solve(steps, np.linalg.solve(steps, information).T), np.float64)
 
     def _wide_information(self, x: Floats, directions: Floats, axes: Floats) -> Floats:
         """From gradients a standard error apart along each of `directions`."""

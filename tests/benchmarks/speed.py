@@ -168,10 +168,12 @@ def scaling(options):
     ):
         short, long = (seconds(pk.simulate(m, design(n), seed=1), draws=64, particles=128) for n in (200, 2000))
         report(f"2,000 {what} at fixed particles; 11 × 200", long, 11 * short, 1)
-    script = (
-        "import resource, pkfilter as pk; from tests import cases; pk.loglik(cases.saturable(), cases.saturable_study(10000));"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)"
-    )
+    script = """
+import resource, pkfilter as pk
+from tests import cases
+pk.loglik(cases.saturable(), cases.saturable_study(10_000))
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+"""
     report("Memory for 10,000 subjects; 1 GB", last_line(sys.executable, "-c", script), 1, 1, "GB")
 
 

@@ -43,7 +43,7 @@ def python(*arguments):
 
 
 def test_every_request_says_what_is_missing():
-    assert python("-c", REQUESTS).count("found no NVIDIA GPU" if HAS_CUDA else "pkfilter[cuda]") == 5
+    assert python("-c", REQUESTS).count("found no NVIDIA GPU" if HAS_CUDA else ".[cuda]") == 5
 
 
 def test_an_unknown_device_is_refused():
