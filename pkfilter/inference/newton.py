@@ -10,6 +10,7 @@ from pkfilter.inference.objective import Objective
 from pkfilter.likelihood.surface import Point
 
 _CONVERGED = 2e-3  # the gain that a Newton step may still promise: a distance of 0.06 standard errors
+_ACCEPTED = 0.02  # the same after all the steps, as on a ridge: 0.2 standard errors
 _SNAP = 5e-3  # a parameter whose bound is this close in log-likelihood is put on it
 _STEADY, _STEADY_IF_RESAMPLED = 0.03, 0.1  # the Monte Carlo error wanted for an estimate, in standard errors
 _MOST_DRAWS = 16  # times those of the search
@@ -96,9 +97,8 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float]:
     worst = ((shifts**2).sum(axis=0) / 2 / np.diag(covariance)).max()
     noise = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
     wanted = worst / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
-    factor = int(
-        2 ** np.round(np.log2(np.clip(min(wanted, max(_MOST_WORK / surface.work, wanted / 6)), 1, _MOST_DRAWS)))
-    )
+    affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 20 * _MOST_WORK / surface.work))
+    factor = int(2 ** np.round(np.log2(np.clip(min(wanted, affordable), 1, _MOST_DRAWS))))
     if factor == 1 or surface.problem.options.draws:
         return position, noise
     larger = Objective(surface.larger(factor), objective.coordinates, objective.effort)
@@ -117,7 +117,7 @@ def finish(position: Position) -> tuple[Optimum, Point]:
     curvature = np.diag(np.diag(position.metric))
     curvature[np.ix_(free, free)] = root @ directions * np.maximum(np.abs(sizes), 0.05) @ (root @ directions).T
     position, noise = _steadied(position, curvature)
-    objective, allowed = position.objective, _CONVERGED + (0 if surface.is_smooth else 8 * noise)
+    objective, allowed = position.objective, _CONVERGED + (2 if surface.is_smooth else 8) * noise
     for attempt in range(5):
         step, gain = _newton_step(position, curvature)
         if gain < _CONVERGED / 4 or (gain < allowed and attempt):
@@ -132,7 +132,7 @@ def finish(position: Position) -> tuple[Optimum, Point]:
             break
     moved = position.x - origin
     failure, onward = None, position.point
-    if gain > max(allowed, 0.01):
+    if gain > max(allowed, _ACCEPTED):
         failure = f"a Newton step still promises a gain of {gain:.2g}"
     elif moved @ curvature @ moved > (1 if surface.is_smooth else 3):
         failure = "the estimates kept moving after the information was computed"

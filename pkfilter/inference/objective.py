@@ -6,14 +6,14 @@ import numpy as np
 
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.coordinates import Coordinates
-from pkfilter.likelihood.surface import FOR_SLOPES, PRECISION, Point, Surface
+from pkfilter.likelihood.surface import FOR_SLOPES, Point, Surface
 from pkfilter.progress import Progress
 
 _STEP = 1e-4
 _CURVATURE_STEP = 0.1  # in standard errors
 _WIDE_STEP = 1.0  # the same, where resampling makes the gradient noisy
 _MANY = 40
-_FEW = 0.25  # while no more of the subjects resample, their replayed paths give the curvature well enough
+_FEW = 0.25  # while no more of the subjects defeat the guide, their replayed paths give the curvature well enough
 _LEAST_INFORMATION = 0.3  # keeps the first steps along a flat axis to a few units
 
 
@@ -52,14 +52,15 @@ class Objective:
         self.effort.add(1, self._best.total)
         return point
 
-    def changes(self, x: Floats, point: Point, offsets: Floats, precision: float | None = None) -> Floats:
+    def changes(self, x: Floats, point: Point, offsets: Floats, second_order: bool = False) -> Floats:
         """[offset, subject]: how each log-likelihood changes from x to x + offset."""
         self.effort.add(len(offsets))
+        values = self.coordinates.values(x + offsets)
+        found = (
+            self.surface.bends(point, values) if second_order else self.surface.around(point, values, self.precision)
+        )
         with np.errstate(invalid="ignore"):
-            return (
-                self.surface.around(point, self.coordinates.values(x + offsets), precision or self.precision)
-                - point.subjects
-            )
+            return found - point.subjects
 
     def steps(self, x: Floats) -> Floats:
         """Signed steps for differences, which stay in the box.
@@ -110,7 +111,7 @@ class Objective:
         directions = np.linalg.inv(np.linalg.cholesky(guess[np.ix_(free, free)]))
         axes = np.eye(len(x))[free]
         problem = self.surface.problem
-        if self.surface.resampled_share > _FEW:
+        if self.surface.unguided_share > _FEW:
             if problem.options.filter != "bootstrap":
                 return self._wide_information(x, directions @ axes, axes)
             # Second differences of a bootstrap filter are mostly noise, and every filter has the same likelihood.
@@ -127,9 +128,7 @@ class Objective:
             x, point = centre, self.surface.at(self.coordinates.values(centre), point.modes)
         i, j = np.triu_indices(len(steps), 1)
         offsets = np.vstack([steps, steps[i] + steps[j]]) @ axes
-        changes = self.changes(
-            x, point, np.vstack([offsets, -offsets[: None if both_sides else len(steps)]]), 10 * PRECISION
-        )
+        changes = self.changes(x, point, np.vstack([offsets, -offsets[: None if both_sides else len(steps)]]), True)
         up, down = np.split(np.nan_to_num(changes.sum(axis=1), posinf=0, neginf=0), [len(offsets)])
         if not both_sides:
             odd = up[: len(steps)] - down

@@ -142,7 +142,7 @@ def maximise(
         if not len(position.x):
             return Optimum(position, np.zeros((0, 0)), None)
         x, point = climb(
-            position, max(1e-3 if round_ else 5e-3, surface.noise), 15 if surface.is_smooth else 6, observer
+            position, max(1e-3 if round_ else 5e-3, surface.noise), 15 if surface.is_smooth else 8, observer
         )
         values, modes = point.values, point.modes
         if point.total - position.point.total < _SETTLED + 2 * surface.noise:

@@ -53,8 +53,8 @@ class Sampler:
 
     @property
     def is_irregular(self) -> NDArray[np.bool_]:
-        """Whether a posterior may have kinks, or paths so far from Gaussian that they are resampled."""
-        return (self.particles > 1) | self.modes.problem.has_kinks
+        """Whether a posterior may have kinks, or paths so far from Gaussian that the guide fails."""
+        return (self.strength < 1) | self.modes.problem.has_kinks
 
     def cost(self, entries: Any = slice(None)) -> Indices:
         """The work of one draw."""

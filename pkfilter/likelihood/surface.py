@@ -28,7 +28,8 @@ PRECISION = 1e-8  # of a mode, as the gain that is left
 FOR_SLOPES = 1e-4  # over a short way, one Gauss–Newton step is right to first order
 _EVEN = 0.5  # a relative variance of the weights
 _DRAWS_PER_VARIANCE = 400  # leaves the score an error of about 0.05 of its own spread
-_SMALL_STUDY = 12_000  # draws in all: few subjects cost little, and their likelihood has long, flat ridges
+_SMALL_STUDY = 400_000  # lane-steps: a small study costs little, and its likelihood has long, flat ridges
+_LARGE_STUDY = 2e7
 _FILTERS_PER_VARIANCE = 128
 
 
@@ -78,9 +79,11 @@ class Surface:
         problem, single = tuned.sampler.modes.problem, tuned.sampler.particles == 1
         options = problem.options
         effort *= np.clip((problem.default_target / problem.target) ** 2, 0.25, 64)
-        least = np.clip(_SMALL_STUDY / len(single), 128, 1024)
+        cost = tuned.sampler.cost()
+        least = np.clip(_SMALL_STUDY / cost.sum(), 128, 1024)
+        filters = np.clip(_LARGE_STUDY / cost.sum(), 32, _FILTERS_PER_VARIANCE)
         wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.variance, least, 4096), 0)
-        wanted = np.where(single, wanted, _FILTERS_PER_VARIANCE * np.clip(tuned.variance, 0.5, 4)) * effort
+        wanted = np.where(single, wanted, filters * np.clip(tuned.variance, 0.5, 4)) * effort
         wanted = np.full(len(wanted), options.draws) if options.draws else wanted
         size = np.clip(2 ** np.round(np.log2(wanted)), 32, 2 * SOBOL_POINTS).astype(np.int64)
         size = np.where(single, size, SLOTS)
@@ -110,8 +113,9 @@ class Surface:
         return replace(self, size=size, count=self.count * factor)
 
     @property
-    def resampled_share(self) -> float:
-        return float((self.tuned.sampler.particles > 1).mean())
+    def unguided_share(self) -> float:
+        """The share of the tasks whose paths are too far from Gaussian for the guide."""
+        return float((self.tuned.sampler.strength < 1).mean())
 
     @property
     def noise(self) -> float:
@@ -171,6 +175,25 @@ class Surface:
                 with np.errstate(invalid="ignore"):
                     weights = np.nan_to_num(again + point.shifts, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
                 logliks[row, tasks] = log_means(weights, count * LINEAGES)
+        return self.problem.combine(values, logliks)[0]
+
+    def bends(self, point: Point, values: Floats) -> Floats:
+        """Like `around`, for second differences.
+
+        A record that resamples only because it is long takes these from its Laplace value, which has no noise.
+        """
+        sampler = self.tuned.sampler
+        long = np.flatnonzero((sampler.particles > 1) & (sampler.strength == 1))
+        if not len(long) or self.unguided_share:
+            return self.around(point, values, 10 * PRECISION)
+        rest = np.setdiff1d(self.problem.tasks, long)
+        logliks = np.empty((len(values), len(point.tasks)))
+        logliks[:, rest] = self._weigh(replace(sampler, modes=point.modes), values, rest, point.values, 10 * PRECISION)
+        base = point.modes.take(long).solve(point.values, PRECISION / 100)
+        for part in np.array_split(np.arange(len(values)), -(-len(values) // 16)):
+            variants = base.take(np.tile(np.arange(len(long)), len(part)))
+            found = variants.solve(values, PRECISION / 100, variant=np.repeat(part, len(long))).laplace
+            logliks[np.ix_(part, long)] = point.tasks[long] + found.reshape(len(part), -1) - base.laplace
         return self.problem.combine(values, logliks)[0]
 
     def _weigh(

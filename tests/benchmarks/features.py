@@ -62,7 +62,10 @@ STUDIES = {
     "random lag": (lambda: oral(lag=True), SINGLE),
     "8 states": (lambda: oral(transits=6), SINGLE),
     "stiff": (target_mediated, SINGLE),
-    "a year of doses": (oral, pk.Design(np.arange(1, 13) * 720 - 20, pk.Dose(320, every=24, count=365), 10)),
+    "a year of doses": (
+        oral,
+        pk.Design(np.arange(1, 13) * 720 - np.tile([23, 20, 12, 1], 3), pk.Dose(320, every=24, count=365), 10),
+    ),
     "2,000 observations": (oral, pk.Design(np.arange(1, 2001) * 4.1, pk.Dose(320, every=24, count=342))),
 }
 
