@@ -80,14 +80,15 @@ def _newton_step(position: Position, curvature: Floats) -> tuple[Floats, float]:
     return step, float(gradient @ step - step @ curvature @ step / 2)
 
 
-def _steadied(position: Position, curvature: Floats) -> tuple[Position, float]:
-    """The position with enough draws for the estimates to be steady, and the gain that their noise alone promises.
+def _steadied(position: Position, curvature: Floats) -> tuple[Position, float, int]:
+    """The position with enough draws for the estimates to be steady.
 
-    The noise is measured by a second gradient from independent draws.
+    A second gradient from independent draws measures their noise. Also returns the gain which that noise alone promised
+    before, and the factor by which the draws grew.
     """
     objective, surface, free = position.objective, position.objective.surface, ~position.on_bound
     if not free.any() or surface.problem.is_exact:
-        return position, 0.0
+        return position, 0.0, 1
     other = Objective(replace(surface, purpose="noise"), objective.coordinates, objective.effort)
     point = other.surface.at(position.point.values, position.point.modes)
     differences = (other.scores(position.x, point) - position.scores)[:, free]
@@ -97,12 +98,12 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float]:
     worst = ((shifts**2).sum(axis=0) / 2 / np.diag(covariance)).max()
     noise = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
     wanted = worst / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
-    affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 20 * _MOST_WORK / surface.work))
+    affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 6 * _MOST_WORK / surface.work))
     factor = int(2 ** np.round(np.log2(np.clip(min(wanted, affordable), 1, _MOST_DRAWS))))
     if factor == 1 or surface.problem.options.draws:
-        return position, noise
+        return position, noise, 1
     larger = Objective(surface.larger(factor), objective.coordinates, objective.effort)
-    return position.moved(position.x, objective=larger), noise / factor
+    return position.moved(position.x, objective=larger), noise, factor
 
 
 def finish(position: Position) -> tuple[Optimum, Point]:
@@ -116,8 +117,8 @@ def finish(position: Position) -> tuple[Optimum, Point]:
     sizes, directions = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, information).T))
     curvature = np.diag(np.diag(position.metric))
     curvature[np.ix_(free, free)] = root @ directions * np.maximum(np.abs(sizes), 0.05) @ (root @ directions).T
-    position, noise = _steadied(position, curvature)
-    objective, allowed = position.objective, _CONVERGED + (2 if surface.is_smooth else 8) * noise
+    position, noise, factor = _steadied(position, curvature)
+    objective, allowed = position.objective, _CONVERGED + (2 if surface.is_smooth else 8) * noise / factor
     for attempt in range(5):
         step, gain = _newton_step(position, curvature)
         if gain < _CONVERGED / 4 or (gain < allowed and attempt):
@@ -130,19 +131,20 @@ def finish(position: Position) -> tuple[Optimum, Point]:
                 break
         else:
             break
-    moved = position.x - origin
+    # The squared distance moved, in standard errors, beyond what the noise of the search explains.
+    moved = (position.x - origin) @ curvature @ (position.x - origin) - 6 * noise
     failure, onward = None, position.point
     if gain > max(allowed, _ACCEPTED):
         failure = f"a Newton step still promises a gain of {gain:.2g}"
-    elif moved @ curvature @ moved > (1 if surface.is_smooth else 3):
+    elif moved > (1 if surface.is_smooth else 3):
         failure = "the estimates kept moving after the information was computed"
     elif sizes.min(initial=1) < -0.2 and surface.is_smooth:
-        failure = "the estimates are at a saddle point"
-        x = origin.copy()
-        x[free] += np.linalg.solve(root.T, directions[:, 0])
-        onward = objective.point(np.clip(x, objective.coordinates.low, objective.coordinates.high))
-    if (position.on_bound == free).any() or (
-        failure is None and surface.is_smooth and moved @ curvature @ moved > 0.04
-    ):
+        across = np.zeros(len(origin))
+        across[free] = 0.5 * np.linalg.solve(root.T, directions[:, 0])
+        box = objective.coordinates.low, objective.coordinates.high
+        sides = (objective.point(np.clip(position.x + sign * across, *box)) for sign in (1, -1))
+        if (side := max(sides, key=lambda point: point.total)).total > position.point.total + _ACCEPTED + noise:
+            failure, onward = "the estimates are at a saddle point", side
+    if (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved > 0.04):
         information = objective.information(position.x, position.point, position.metric, ~position.on_bound)
     return Optimum(position, information, failure), onward

@@ -12,7 +12,7 @@ from pkfilter.progress import Progress
 _STEP = 1e-4
 _CURVATURE_STEP = 0.1  # in standard errors
 _WIDE_STEP = 1.0  # the same, where resampling makes the gradient noisy
-_MANY = 40
+_MANY, _MOST_AXES = 40, 14
 _FEW = 0.25  # while no more of the subjects defeat the guide, their replayed paths give the curvature well enough
 _LEAST_INFORMATION = 0.3  # keeps the first steps along a flat axis to a few units
 
@@ -119,8 +119,9 @@ class Objective:
             other = Objective(Surface.plan(problem, point.values), self.coordinates, self.effort)
             return other.information(x, other.point(x), guess, free)
         # With many subjects the likelihood is nearly quadratic, and the mixed differences can do with one side.
-        both_sides = len(point.subjects) < _MANY or problem.has_kinks
-        steps = directions * _CURVATURE_STEP * (1 if both_sides else 0.5)
+        # With many parameters they have to.
+        both_sides = (len(point.subjects) < _MANY or problem.has_kinks) and len(axes) <= _MOST_AXES
+        steps = directions * _CURVATURE_STEP * (1 if both_sides or problem.has_kinks else 0.5)
         # Close to a bound the stencil moves inward, since shorter steps would show only noise.
         margin = 2 * np.abs(steps @ axes).max(axis=0, initial=0)
         centre = np.clip(x, self.coordinates.low + margin, self.coordinates.high - margin)

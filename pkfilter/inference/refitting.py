@@ -80,7 +80,7 @@ def _ridges(position: Position, information: Floats) -> Ridges | None:
     again = other.slopes(position.x, other.surface.at(position.point.values, position.point.modes))[0]
     curvature, free = np.diag(np.diag(position.metric)), ~position.on_bound
     curvature[np.ix_(free, free)] = information
-    return find_ridges(position.scores, again, None if are_many else curvature)
+    return find_ridges(position.scores, again, curvature, not are_many)
 
 
 def replicate_options(options: Options, *purpose: Any) -> Options:

@@ -1,13 +1,16 @@
 """Looks at the likelihood near each bound, to choose coordinates that suit it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pkfilter.filters.grid import Floats
-from pkfilter.inference.coordinates import Coordinates
+from pkfilter.inference.coordinates import Coordinates, standard_deviations
 from pkfilter.likelihood.modes import Modes
 
 _SUBJECTS = 24
 _NOTICEABLE = 1.5  # half of a change in log-likelihood, summed without sign over subjects, that is beyond doubt
+_TOWARDS_ZERO = 10.0 ** np.arange(1, -3.1, -0.5)
 _LADDER = 10.0 ** np.arange(-6, 6.1, 0.5)
 
 
@@ -34,10 +37,18 @@ def choose_coordinates(modes: Modes, values: Floats) -> Coordinates:
     ends = [p.lower if np.isfinite(p.lower) else p.upper if np.isfinite(p.upper) else 0.0 for _, p in free]
     here, *there = laplace([(0, values[0]), *((i, end) for (i, _), end in zip(free, ends, strict=True))])
     usable = np.isfinite(here)
-    scales, open_ = {}, []
+    scales, floors, open_ = {}, {}, []
     for (i, parameter), end, at_end in zip(free, ends, there, strict=True):
         if not np.isfinite(at_end[usable]).all():
             open_.append(parameter.name)
+            if problem.has_particles and parameter.name in standard_deviations(spec) and values[i] > 0:
+                # Paths cannot meet a value that has no error, but the likelihood may level off on the way there.
+                trials = values[i] * _TOWARDS_ZERO
+                levels = laplace([(i, trial) for trial in trials])[:, usable]
+                with np.errstate(invalid="ignore"):
+                    level = np.abs(levels - levels[-1]).sum(axis=1) < noticeable / 5
+                if level[-3:].all():
+                    floors[parameter.name] = trials[level.argmax()]
         elif np.abs(at_end[usable] - here[usable]).sum() < 2 * noticeable:
             sign = -1.0 if end == parameter.upper else 1.0
             distances = _LADDER[(parameter.upper - parameter.lower > _LADDER) & (abs(values[i] - end) < _LADDER)]
@@ -46,4 +57,6 @@ def choose_coordinates(modes: Modes, values: Floats) -> Coordinates:
                 shown = ~(np.abs(moved[:, usable] - at_end[usable]).sum(axis=1) < 2 * noticeable)
                 scales[parameter.name] = distances[shown.argmax()] if shown.any() else None
     found = {name: float(scale) for name, scale in scales.items() if scale}
-    return Coordinates.at(spec, values, found, open_)
+    raised = tuple(replace(p, lower=float(floors[p.name])) if p.name in floors else p for p in spec.parameters)
+    found |= {name: 3 * float(floor) for name, floor in floors.items()}
+    return Coordinates.at(replace(spec, parameters=raised), values, found, set(open_) - set(floors))

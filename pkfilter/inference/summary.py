@@ -60,6 +60,10 @@ def notes(fit: Fit) -> list[str]:
                     "(an omega, or that of an error) diverges. "
                     "Hold df at 3 or 4, or look at the extreme subjects."
                 )
+    for name in fit.on_bound:
+        parameter = fit.spec.parameter(name)
+        if parameter.role == "plain" and parameter.lower == 0 < parameter.value < parameter.upper:
+            remarks.append(f"{name} ran towards 0, and stopped where the likelihood no longer changes.")
     if singular := [name for name in fit.on_bound if fit.spec.parameter(name).role == "corr"]:
         remarks.append(f"The correlation matrix is singular, at {', '.join(singular)}: one effect follows from others.")
     if fit.bootstrap is not None:

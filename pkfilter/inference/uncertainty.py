@@ -11,6 +11,7 @@ SINGULAR = 2e-3  # of the information scaled to a unit diagonal: a variance infl
 _FLAT = 2e-3  # information in an axis whose unit is about a factor of e
 _WEAK = 0.03
 _ROUNDING = 1e-6  # the same, where differences and time steps can no longer tell it from zero
+_NOISY = 0.1  # a share of the scores' variance
 _AGREEMENT = 3.0
 _INVOLVED = 0.02  # the share of a parameter's variation that a singular direction must carry
 
@@ -74,11 +75,12 @@ def is_weak(matrix: Floats) -> bool:
     return bool(np.linalg.eigvalsh(matrix * np.outer(scales, scales)).min(initial=1) < _WEAK)
 
 
-def find_ridges(scores: Floats, again: Floats, information: Floats | None = None) -> Ridges:
+def find_ridges(scores: Floats, again: Floats, information: Floats, few: bool) -> Ridges:
     """The directions in which no subject's likelihood changes, from two independent estimates of [subject, axis].
 
     The observed information misses such a ridge where it is curved, or noisy. The product of two estimates of the
-    scores has neither error. With few subjects it can be singular by chance, so `information` must be weak there too.
+    scores has neither error. It can be singular by chance with `few` subjects, and where the scores are mostly noise,
+    as for a variance near zero. Then `information` must be weak there too.
     """
     product = (scores.T @ again + again.T @ scores) / 2
     scales = 1 / np.sqrt(np.maximum((scores**2 + again**2).sum(axis=0) / 2, _FLAT))
@@ -86,8 +88,9 @@ def find_ridges(scores: Floats, again: Floats, information: Floats | None = None
     directions = directions * scales[:, None]
     noise = (((scores - again) @ directions) ** 2).sum(axis=0) / 2
     error = _ROUNDING + noise * min(0.5, 3 / np.sqrt(len(scores)))
-    ridges = directions[:, (sizes < error) & ((sizes < _WEAK) | (noise > 0.5))]
-    if information is not None:
+    weak = (directions * (information @ directions)).sum(axis=0) < _WEAK * np.diag(information) @ directions**2
+    ridges = directions[:, (sizes < error) & np.where(noise > _NOISY, weak, sizes < _WEAK)]
+    if few:
         curvatures, mixes = np.linalg.eigh(ridges.T @ information @ ridges)
         ridges = ridges @ mixes[:, curvatures < _WEAK]
     return Ridges(ridges, scales, product)

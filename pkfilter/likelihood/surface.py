@@ -21,7 +21,7 @@ from pkfilter.likelihood.laplace import laplace_effects
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.problem import Problem
 from pkfilter.likelihood.sampling import Sampler, batches, capped_log_means, log_means
-from pkfilter.likelihood.steps import choose_steps
+from pkfilter.likelihood.steps import choose_steps, refine
 from pkfilter.likelihood.tuning import Tuned, plain_sampler, tune
 
 PRECISION = 1e-8  # of a mode, as the gain that is left
@@ -29,7 +29,8 @@ FOR_SLOPES = 1e-4  # over a short way, one Gauss–Newton step is right to first
 _EVEN = 0.5  # a relative variance of the weights
 _DRAWS_PER_VARIANCE = 400  # leaves the score an error of about 0.05 of its own spread
 _SMALL_STUDY = 400_000  # lane-steps: a small study costs little, and its likelihood has long, flat ridges
-_LARGE_STUDY = 2e7
+_LARGE_STUDY = 1e7
+_FEW_STEPS = 2000
 _FILTERS_PER_VARIANCE = 128
 
 
@@ -71,7 +72,10 @@ class Surface:
         cls, problem: Problem, values: Floats, start: Modes | None = None, purpose: Any = "fit", effort: float = 1
     ) -> "Surface":
         """Steps, proposals and draws that suit `values`. Another `purpose` gives independent draws."""
-        modes, others = choose_steps(problem, values, problem.target / 2, start)
+        # A step error of δ in the total moves the estimates by about δ standard errors. Finer steps are taken if cheap.
+        modes, others = choose_steps(problem, values, 2 * problem.target, start)
+        if modes.launcher.cost.sum() < _FEW_STEPS:
+            modes = refine(modes, values, problem.target / 2)
         return cls.of(tune(modes, others, values, "plan", smooth=True), purpose, effort)
 
     @classmethod
@@ -83,6 +87,7 @@ class Surface:
         least = np.clip(_SMALL_STUDY / cost.sum(), 128, 1024)
         filters = np.clip(_LARGE_STUDY / cost.sum(), 32, _FILTERS_PER_VARIANCE)
         wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.variance, least, 4096), 0)
+        wanted = np.maximum(wanted * min(1.0, _LARGE_STUDY / 2 / max(float(wanted @ cost), 1)), 128)
         wanted = np.where(single, wanted, filters * np.clip(tuned.variance, 0.5, 4)) * effort
         wanted = np.full(len(wanted), options.draws) if options.draws else wanted
         size = np.clip(2 ** np.round(np.log2(wanted)), 32, 2 * SOBOL_POINTS).astype(np.int64)

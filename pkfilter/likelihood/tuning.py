@@ -31,6 +31,7 @@ _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _GUIDE_FAILS = 1.5  # the variance of the log weights, at fixed effects, above which paths are resampled
 _GUIDE_IN_DOUBT = 0.15  # the same where it fails for many other subjects, or a refitted proposal has not helped
 _MANY = 0.15
+_LARGE = 4000  # steps in all, beyond which an optimiser cannot afford to resample where it need not
 _STILL_UNEVEN, _HOPELESS = 6.0, 60.0  # relative variances after refitting
 _FILTER_VARIANCE = 0.3  # wanted for the log-likelihood of one draw's filter
 _CONTESTANTS = {"auto": (1.0, 0.2, 0.0), "guided": (1.0, 0.2), "bootstrap": (0.0,)}
@@ -79,10 +80,10 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     poor = (tuned.variance > uneven) | (spread > _GUIDE_FAILS) | ~np.isfinite(modes.laplace)
     poor[others.tasks] = True
     tasks = np.flatnonzero(poor)
-    failing = tasks[:0]
+    failing, is_large = tasks[:0], tuned.sampler.cost().sum() > _LARGE
     if problem.has_particles and len(tasks):
         failing = tasks[_path_variance(tuned.sampler, values, tasks, purpose) > _GUIDE_FAILS]
-        if smooth and (len(failing) <= 2 * _MANY * n or n < 4):
+        if smooth and (len(failing) <= 2 * _MANY * n or n < 4 or is_large):
             failing = tasks[:0]
         elif len(failing) > _MANY * n:
             failing = np.flatnonzero(_path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_IN_DOUBT)
@@ -95,7 +96,7 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     stubborn = np.flatnonzero(single & (tuned.variance > _STILL_UNEVEN))
     if len(stubborn):
         stubborn = stubborn[_path_variance(tuned.sampler, values, stubborn, purpose) > _GUIDE_IN_DOUBT]
-    if len(stubborn) > _MANY * n:
+    if len(stubborn) > _MANY * n and not (smooth and is_large):
         rest = np.flatnonzero(single)
         stubborn = rest[_path_variance(tuned.sampler, values, rest, purpose) > _GUIDE_IN_DOUBT]
     elif smooth:

@@ -73,6 +73,15 @@ def test_the_maximum_of_an_exact_likelihood(filter, errors):
     oracles.assert_close(fit.loglik, oracles.geometric_loglik(frame, 100, fit.params["k"], 0, *fit.params[1:]))
 
 
+def test_an_error_that_vanishes_leaves_the_other_estimates_sound():
+    m = cases.geometric(log_sd=0.01)
+    frame = pk.simulate(m, pk.Design([0.5, 1, 2, 4, 8], pk.Dose(100), 20), seed=3)
+    fit = pk.fit(m, frame, {"log_sd": 0.1}, seed=1)
+    assert fit.converged
+    assert fit.params["log_sd"] < 0.05
+    assert 0.01 < fit.se["sigma"] < 0.03
+
+
 def test_a_long_record_that_needs_resampling():
     m = pk.Model()
     amount, wander = m.state("amount"), m.state("wander")
