@@ -92,6 +92,8 @@ def _first_modes(problem: Problem, values: Floats, start: Modes | None) -> Modes
         grid = even_grid(with_burn_in(timeline, scales, True), layout, _FIRST_TOLERANCE, dt or np.inf)
         grid = grid if dt else graded_grid(grid, scales.memory, _DENSITY)
     modes = start_modes(problem, grid, problem.tasks)
+    if problem.options.filter == "bootstrap" and layout.is_euler and not problem.d.any():
+        return replace(modes, values=values)  # no guide, proposal or step needs them
     modes = (modes if start is None else replace(modes, effects=start.effects)).solve(values, 100 * PRECISION)
     if scales is not None and dt is None and ((precise := _precision_times(modes)) < scales.memory).any():
         modes = modes.on(graded_grid(grid, np.minimum(scales.memory, precise), _DENSITY))
