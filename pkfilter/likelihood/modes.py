@@ -121,7 +121,7 @@ def start_modes(problem: Problem, grid: Grid, tasks: Indices) -> Modes:
     """No effects and no noise."""
     d, kicks = int(problem.d.max()), grid.n_steps[problem.subject[tasks]].sum() * problem.has_particles
     paths = np.zeros((kicks, problem.compiled.layout.n_noises))
-    frames = np.broadcast_to(np.eye(d, d + 1), (len(tasks), d, d + 1))
+    frames = np.tile(np.eye(d, d + 1), (len(tasks), 1, 1))
     effects, laplace = np.zeros((len(tasks), d)), np.zeros(len(tasks))
     return Modes(problem, problem.launcher(grid), tasks, effects, paths, frames, laplace, np.zeros(kicks))
 
