@@ -23,7 +23,7 @@ from pkfilter.studies.scores import Scorer, Scores, as_design
 MAX_SIMULATIONS = 2_000_000
 _LEAST, _BATCH = 1000, 4000  # simulated subjects: the fewest in all, and the most at once
 _PRECISE = 0.0125  # the relative Monte Carlo error of the standard errors at which simulation stops
-_WORK = 1.2e9  # or else this much work, which takes a few seconds
+_WORK = 6e8  # or else this much work, which takes a second or two
 _SINGULAR = 2e-4  # of the matrix scaled to a unit diagonal; the bias of the scores can reach a fraction of this
 _FLAT = 1e-6  # one subject's information in an axis whose unit is about a factor of e
 _SIGNIFICANT = 4.0  # information within this many standard errors of 0 is taken for noise

@@ -98,7 +98,18 @@ def bootstrap(options):
 
 def likelihood(options):
     for name, m, frame, kind, mcse, runs, target in (
-        ("Saturable", cases.saturable(), cases.saturable_study(), peer.Saturable, 0.02, 300, 10_000),
+        *(
+            (
+                f"Saturable, study {n}",
+                cases.saturable(),
+                cases.saturable_study(seed=n),
+                peer.Saturable,
+                0.02,
+                100,
+                10_000,
+            )
+            for n in (1, 2, 3)
+        ),
         (
             "Wandering absorption",
             cases.wandering_absorption(),
