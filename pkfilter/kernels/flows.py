@@ -66,7 +66,8 @@ def exponential(a: Matrix, inflow: Vector, intensity: Matrix, span: Expr) -> tup
     transition, gain, noise = ([[ZERO] * n] * n, [ZERO] * n, [[ZERO] * n] * n)
     for k in range(_TAYLOR_TERMS, -1, -1):
         factor = 1 / math.factorial(k)
-        transition = [plus(row, unit, factor) for row, unit in zip(product(small, transition), identity, strict=True)]
+        change = product(small, transition)
+        transition = [plus(row, unit, factor) for row, unit in zip(change, identity, strict=True)]
         gain = plus(times(small, gain), inflow, factor / (k + 1))
         half = product(small, noise)
         pairs = zip(half, transpose(half), intensity, strict=True)
@@ -81,11 +82,17 @@ def exponential(a: Matrix, inflow: Vector, intensity: Matrix, span: Expr) -> tup
         return rows[:n], rows[n], symmetric(rows[n + 1 :])
 
     def double(values: list[Expr]) -> list[Expr]:
-        phi, v, q = unpack(values[1:])
-        flat = [x for row in (*product(phi, phi), plus(v, times(phi, v)), *spread(phi, q, q)) for x in row]
-        return [values[0] - 1, *(flat[i] for i in live)]
+        phi, v, q = unpack(values[n + 1 :])
+        squared, losses = product(phi, phi), []
+        # Φᵢᵢ − 1 is carried too, since beside a much faster rate a slow one is lost in the rounding of Φᵢᵢ.
+        for i, loss in enumerate(values[1 : n + 1]):
+            losses.append(sum((phi[i][j] * phi[j][i] for j in range(n) if j != i), loss * (2 + loss)))
+            squared[i][i] = where(losses[i] > -0.5, 1 + losses[i], squared[i][i])
+        flat = [x for row in (*squared, plus(v, times(phi, v)), *spread(phi, q, q)) for x in row]
+        return [values[0] - 1, *losses, *(flat[i] for i in live)]
 
-    return unpack(loop("doubling", [doublings, *(cells[i] for i in live)], lambda v: v[0] > 0, double)[1:])
+    start = [doublings, *(change[i][i] for i in range(n)), *(cells[i] for i in live)]
+    return unpack(loop("doubling", start, lambda v: v[0] > 0, double)[n + 1 :])
 
 
 # RODAS4 (Hairer and Wanner): order 4 with an embedded order 3, L-stable and stiffly accurate.

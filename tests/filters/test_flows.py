@@ -8,6 +8,7 @@ import pkfilter as pk
 from pkfilter.kernels.flows import Rosenbrock
 from pkfilter.model.evaluate import evaluate_all
 from pkfilter.model.expression import TIME, as_expr, leaf
+from tests import cases
 
 TIMES = [0.01, 0.5, 3, 20, 100]
 
@@ -56,6 +57,13 @@ def test_predictions_match_a_stiff_solver(name):
         max_step=longest,
     )
     np.testing.assert_allclose(pk.predict(m, pk.Design(TIMES)).PRED, exact.y[0], rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("eta", [20, 60])
+def test_absorption_far_in_a_tail_is_a_bolus(eta):
+    given = {"eta_ka": eta, "eta_cl": 0, "eta_v": 0}
+    frame = pk.simulate(cases.additive_theophylline(), pk.Design([1, 24], pk.Dose(320)), {"sigma": 0}, given=given)
+    np.testing.assert_allclose(frame.IPRED[1:], 16 * np.exp([-0.1, -2.4]), rtol=1e-8)
 
 
 def test_a_rosenbrock_step_has_order_four():
