@@ -14,6 +14,7 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
+import numpy as np
 import platformdirs
 
 _PACKAGE = Path(__file__).parent.parent
@@ -29,7 +30,7 @@ def processor() -> tuple[str, str]:
 
 @cache
 def _version() -> str:
-    digest = hashlib.sha256(repr((llvmlite.__version__, processor())).encode())
+    digest = hashlib.sha256(repr((llvmlite.__version__, np.__version__, processor())).encode())
     for layer in ("model", "kernels", "filters", "gpu"):
         for source in sorted((_PACKAGE / layer).glob("*.py")):
             digest.update(source.read_bytes())
