@@ -9,8 +9,8 @@ import argparse
 import pkfilter as pk
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--replicates", type=int, default=40, help="simulated studies for each design")
-parser.add_argument("--effort", type=float, default=0.5, help="of the search for times, from 0.1")
+parser.add_argument("--replicates", type=int, default=20, help="simulated studies for each design")
+parser.add_argument("--effort", type=float, default=0.25, help="of the search for times, from 0.1")
 arguments = parser.parse_args()
 
 m = pk.Model()
