@@ -99,6 +99,8 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float, i
     noise = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
     wanted = worst / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
     affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 6 * _MOST_WORK / surface.work))
+    if surface.problem.options.filter == "bootstrap":  # its gradient is far noisier, and its user has chosen to wait
+        affordable = max(affordable, 40 * _MOST_WORK / surface.work)
     factor = int(2 ** np.round(np.log2(np.clip(min(wanted, affordable), 1, _MOST_DRAWS))))
     if factor == 1 or surface.problem.options.draws:
         return position, noise, 1

@@ -52,7 +52,8 @@ class Study(Tabular):
         for name, row in self.designs.iterrows():
             line = f"{name}: {row['failed']:.0f} of {row['replicates']:.0f} fits failed."
             if row["failed"]:
-                line += f" Most often, {self.fits.loc[name, 'failure'].mode()[0].rstrip('.')}."
+                failures = self.fits.loc[name, "failure"]
+                line += f" Most often, {failures[failures != ''].mode()[0].rstrip('.')}."
             if null:
                 line += f" Power to reject {null}: {_with_error(row['power'], row['power_mcse'])}."
             blind = self.table.loc[name, "unidentified"]
