@@ -10,19 +10,16 @@ from typing import Any
 
 from pkfilter.filters.machine import add_row, fill, run
 from pkfilter.filters.records import Machine, Tape
-from pkfilter.kernels.layout import FIRST_GUIDE, FIRST_STATE, GUIDE_LOG_SCALE, STEER, STRIDE
+from pkfilter.kernels.layout import FIRST_GUIDE, FIRST_STATE, STEER, STRIDE
 from pkfilter.kernels.native import kernel
 
 # The rows of Tape.vectors.
-WIDTHS, SCALES, MODE_SCALES, MODE, TRIAL, NEWTON_STEP, N_VECTORS = range(7)
+WIDTHS, SCALES, MODE_SCALES, MODE, TRIAL, NEWTON_STEP, ADJOINT, N_VECTORS = range(8)
 # The matrices of Tape.square.
 SEGMENT, FUTURE, FRAME = range(3)
 # The columns of Tape.notes.
-OWNER, ONE_SIDED, SLOPE, CURVATURE, FIRST_CHANGE = range(5)
+OWNER, IS_FIRST, ONE_SIDED, SKEWNESS, SLOPE, CURVATURE, FIRST_CHANGE = range(7)
 INF = math.inf
-_ONE_SIDED_STRENGTH = (
-    0.03  # a value that is censored, or cannot be told from zero, leaves a tail that only the prior ends
-)
 
 
 @kernel
@@ -38,24 +35,17 @@ def difference(lanes: Any, row: int, variable: int, width: float) -> float:
 
 
 @kernel
-def load_guide(m: Machine, tape: Tape, d: int, copy: int, rows: int, fraction: float) -> None:
-    """Hands the first `rows` of the current kick's guide to the programs, with linear terms at each lane's effects.
-
-    Copy 1 is the tempered guide.
-    """
+def load_guide(m: Machine, tape: Tape, d: int, rows: int, fraction: float) -> None:
+    """Hands the first `rows` of the current kick's guide to the programs, with linear terms at each lane's effects."""
     at, size = m.at, n_path_variables(m.at)
-    scale = 1.0
     for j in range(size):
         m.inputs[FIRST_GUIDE + j] = tape.nominal[at.side, at.kick, j]
     for i in range(rows):
-        row = copy * size + i
         for j in range(size):
-            m.inputs[FIRST_GUIDE + (row + 1) * size + j] = tape.guide[copy, at.kick, i, j]
-        scale *= tape.guide[copy, at.kick, i, i] if i < at.n_noises else 1.0
-        fill(m.lanes, at.shifts + row, at.count, fraction * tape.guide[copy, at.kick, i, size + d])
+            m.inputs[FIRST_GUIDE + (i + 1) * size + j] = tape.guide[at.kick, i, j]
+        fill(m.lanes, at.shifts + i, at.count, fraction * tape.guide[at.kick, i, size + d])
         for j in range(d):
-            add_row(m.lanes, at.shifts + row, at.offsets + j, at.count, -tape.guide[copy, at.kick, i, size + j])
-    m.inputs[GUIDE_LOG_SCALE + copy] = math.log(scale)
+            add_row(m.lanes, at.shifts + i, at.offsets + j, at.count, -tape.guide[at.kick, i, size + j])
 
 
 @kernel
@@ -74,9 +64,9 @@ def open_segment(m: Machine, tape: Tape, d: int) -> None:
     for row in range(STRIDE, at.inflows):
         fill(lanes, row, count, lanes[row, 0])
     for j in range(noises):
-        fill(lanes, at.noises + j, count, 0.0 if at.fraction > 0 else tape.nominal[at.side, kick, j])
+        fill(lanes, at.noises + j, count, tape.nominal[at.side, kick, j])
     if at.fraction > 0:
-        load_guide(m, tape, d, 0, noises, at.fraction)
+        load_guide(m, tape, d, noises, at.fraction)
         run(m, STEER)
     for j in range(size):
         row = at.noises + j if j < noises else FIRST_STATE + j - noises
@@ -95,13 +85,14 @@ def open_segment(m: Machine, tape: Tape, d: int) -> None:
 def note_observation(m: Machine, tape: Tape, d: int) -> None:
     """Notes how each feature of a density depends on the current segment's variables."""
     lanes, at, variables = m.lanes, m.at, n_path_variables(m.at) + d
-    for row in range(at.features + 1, at.features + 1 + 3 * at.n_features, 3):
-        note = at.n_notes
+    for feature in range(at.n_features):
+        note, row = at.n_notes, at.features + 2 + 3 * feature
         for j in range(variables):
             tape.notes[note, FIRST_CHANGE + j] = difference(lanes, row, j, tape.vectors[WIDTHS, j])
-        tape.notes[note, OWNER], tape.notes[note, ONE_SIDED] = at.kick, lanes[at.features, 0]
+        tape.notes[note, OWNER], tape.notes[note, IS_FIRST] = at.kick, feature == 0
+        tape.notes[note, ONE_SIDED], tape.notes[note, SKEWNESS] = lanes[at.features, 0], lanes[at.features + 1, 0]
         tape.notes[note, SLOPE], tape.notes[note, CURVATURE] = lanes[row + 1, 0], lanes[row + 2, 0]
-        at.n_notes += lanes[row + 1, 0] != 0 or lanes[row + 2, 0] != 0
+        at.n_notes += feature == 0 or lanes[row + 1, 0] != 0 or lanes[row + 2, 0] != 0
 
 
 @kernel
@@ -126,9 +117,7 @@ def eliminate(square: Any, first: int, last: int, variables: int) -> tuple[float
 
 
 @kernel
-def backward(
-    at: Any, tape: Tape, d: int, strength: float, copy: int, terms: Any, first_term: int
-) -> tuple[float, float]:
+def backward(at: Any, tape: Tape, d: int, strength: float, terms: Any, first_term: int) -> tuple[float, float]:
     """Writes a guide for the likelihood to the power `strength`, and at full strength the frame of the effects.
 
     At each kick, the guide's first rows are [R | r] for its noise, and the rest are [V | v] for the states, where
@@ -160,9 +149,8 @@ def backward(
                     for j in range(i, variables + 1):
                         square[SEGMENT, i, j] += jacobians[segment, state, i] * square[FUTURE, noises + state, j]
         while note >= 0 and tape.notes[note, OWNER] == segment:
-            power = strength + copy * tape.notes[note, ONE_SIDED] * (_ONE_SIDED_STRENGTH - strength)
             for i in range(variables):
-                change = power * tape.notes[note, FIRST_CHANGE + i]
+                change = strength * tape.notes[note, FIRST_CHANGE + i]
                 square[SEGMENT, i, variables] += change * tape.notes[note, SLOPE]
                 change *= tape.notes[note, CURVATURE]
                 for j in range(i, variables):
@@ -177,7 +165,7 @@ def backward(
         gain, determinant = gain + more, determinant + log_root
         for i in range(size if segment else 0):
             for j in range(variables + 1):
-                tape.guide[copy, segment - 1, i, j] = square[SEGMENT, min(i, j), max(i, j)]
+                tape.guide[segment - 1, i, j] = square[SEGMENT, min(i, j), max(i, j)]
         if segment and first_term >= 0:
             terms[first_term + segment - 1] = log_root
     for i in range(d - 1 if strength == 1 else -1, -1, -1):

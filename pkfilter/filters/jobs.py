@@ -5,12 +5,14 @@ from typing import Any
 
 from numba import uint64
 
+from pkfilter.filters.bridges import plan_bridges
 from pkfilter.filters.guide import (
     FRAME,
     MODE,
     MODE_SCALES,
     NEWTON_STEP,
     SCALES,
+    SEGMENT,
     TRIAL,
     WIDTHS,
     backward,
@@ -20,13 +22,16 @@ from pkfilter.filters.machine import fill
 from pkfilter.filters.particles import keep_lineages, weigh
 from pkfilter.filters.proposal import log_add, propose
 from pkfilter.filters.records import (
+    FITTED_SLOTS,
+    GAINS,
     GIVEN,
     LAPLACE,
     LINEAGES,
     LINEARISE,
-    LOST_SHARE,
-    REMAINING_GAIN,
+    LOST_PATHS,
     SAMPLE,
+    SLOTS,
+    TRACE,
     Anchors,
     Course,
     Machine,
@@ -34,14 +39,16 @@ from pkfilter.filters.records import (
     Proposals,
     Tape,
 )
+from pkfilter.filters.tracing import look_back
 from pkfilter.filters.walker import walk
 from pkfilter.kernels.layout import (
+    GAIN,
     GUIDE,
+    LOG_INPUT,
     LOG_ODDS,
     LOG_RATIO,
     LOG_WEIGHT,
     LOST,
-    TEMPERED_RATIO,
     TOLERANCE,
     TWIST,
     WIDE_ODDS,
@@ -50,8 +57,9 @@ from pkfilter.kernels.native import exp, kernel, part
 from pkfilter.kernels.random import derive
 
 INF = math.inf
-_TEMPERING = 0.35
 _LONGEST_STEP = 2.0  # in prior standard deviations
+_HELD_WIDTH = 0.05  # of the differences in held effects, which may sit on a kink
+_MOST_GAIN = 8.0  # that one draw adds to GAINS
 _MOST_GROWTH = 3.0  # of a state in one step: multiplicative noise overshoots, onto a plateau with modes of its own
 
 
@@ -66,12 +74,12 @@ def _spread(m: Machine, job: Any, tape: Tape, anchors: Anchors, fraction: float)
     lanes, at, size = m.lanes, m.at, n_path_variables(m.at)
     _use_lanes(at, 1 + 2 * (size + job.d))
     at.stage, at.fraction, at.objective, at.n_notes = LINEARISE, fraction, 0.0, 0
-    fill(lanes, GUIDE, at.count, 1.0)
     for j in range(size + job.d):
         tape.vectors[WIDTHS, j], tape.vectors[SCALES, j] = 1.0, 0.0
     for i in range(job.d):
         step = fraction * tape.vectors[NEWTON_STEP, i] if fraction > 0 else 0.0
         value, width = tape.vectors[MODE, i] + step, anchors.widths[job.anchor, i] if job.iterations == 0 else 1e-4
+        width = _HELD_WIDTH if job.held else width
         tape.vectors[TRIAL, i], tape.vectors[WIDTHS, size + i] = value, width
         fill(lanes, at.offsets + i, at.count, step)
         fill(lanes, at.effects + i, at.count, value)
@@ -81,11 +89,9 @@ def _spread(m: Machine, job: Any, tape: Tape, anchors: Anchors, fraction: float)
 
 
 @part
-def find_mode(
-    m: Machine, job: Any, course: Course, tape: Tape, anchors: Anchors, out: Output, ancestors: Any
-) -> tuple[float, float]:
-    """Gauss–Newton steps on the effects and the noise together. Returns the Laplace value and the gain left."""
-    at, d = m.at, job.d
+def find_mode(m: Machine, job: Any, course: Course, tape: Tape, anchors: Anchors, out: Output, ancestors: Any) -> float:
+    """Gauss–Newton steps on the effects and the noise together. Returns the Laplace value."""
+    at, d, size = m.at, job.d, n_path_variables(m.at)
     kicks = 0
     for index in range(job.first, job.last if at.n_noises else 0):
         kicks += course.steps[index]
@@ -113,7 +119,10 @@ def find_mode(
             tape.vectors[MODE_SCALES, state] = tape.vectors[SCALES, state]
         for i in range(d):
             tape.vectors[MODE, i] = tape.vectors[TRIAL, i]
-        gain, determinant = backward(at, tape, d, 1.0, 0, anchors.terms, job.terms)
+        gain, determinant = backward(at, tape, d, 1.0, anchors.terms, job.terms)
+        for i in range(d if job.held else 0):
+            tape.vectors[NEWTON_STEP, i] = 0.0
+            gain -= 0.5 * tape.square[SEGMENT, size + i, size + d] ** 2
         if stuck or not gain > job.precision or not abs(best) < INF or iteration >= job.iterations:
             break
         # Far above a value with a proportional error the density is flat, and whole steps are much too short.
@@ -135,25 +144,24 @@ def find_mode(
             for j in range(d):
                 anchors.frames[job.anchor, i, j] = tape.square[FRAME, i, j]
             anchors.frames[job.anchor, i, anchors.frames.shape[2] - 1] = tape.square[FRAME, i, d]
-    return (best + min(gain, 1.0) - determinant if found else -INF), gain
+    return best + min(gain, 1.0) - determinant if found else -INF
 
 
 @part
 def sample(
     m: Machine, job: Any, course: Course, tape: Tape, proposals: Proposals, out: Output, ancestors: Any
-) -> float:
-    """Writes the log weight of each draw, or in a replay of each lineage. Returns the share of paths lost."""
+) -> tuple[float, float]:
+    """Writes the log weight of each draw, or in a replay of each lineage. Returns LOST_PATHS and GAINS."""
     lanes, at, d = m.lanes, m.at, job.d
     single = job.particles == 1
     per_pass = min(job.size, at.per_pass) if single else 1
-    lost = 0.0
-    at.stage = SAMPLE
+    lost, gains, traces = 0.0, 0.0, job.traces if at.guided else 0
+    log_prior_share, fitted_share = (-INF, 1.0) if job.source == GIVEN else (-math.log(SLOTS), FITTED_SLOTS / SLOTS)
     for block in range(job.start, job.stop, per_pass):
         draws = min(per_pass, job.stop - block)
         paths = draws if single else LINEAGES if job.replay else job.particles
         _use_lanes(at, paths)
         at.block, at.key = block, derive(job.key, uint64(block // job.size))
-        log_prior_share = -INF
         if job.source == GIVEN:
             fill(lanes, GUIDE, at.count, 1.0)
             fill(lanes, LOG_ODDS, at.count, 0.0)
@@ -162,14 +170,20 @@ def sample(
                 for lane in range(at.count):
                     lanes[at.effects + i, lane] = out.effects[job.effects + block + min(lane, draws - 1), i]
         else:
-            log_prior_share = math.log(propose(m, job, course.sobol, out.lineages, proposals, tape.square))
+            propose(m, job, course.sobol, out.lineages, proposals, tape.square)
             for lane in range(draws if job.effects >= 0 else 0):
                 for i in range(d):
                     out.effects[job.effects + block + lane, i] = lanes[at.effects + i, lane]
-        for i in range(d if at.guides else 0):
+        for i in range(d if at.guided else 0):
             for lane in range(at.count):
                 lanes[at.offsets + i, lane] = lanes[at.effects + i, lane] - tape.vectors[MODE, i]
-        walk(m, job, course, tape, out, ancestors)
+        for done in range(traces + 1):
+            at.stage, at.has_own = TRACE if done < traces else SAMPLE, done > 0
+            walk(m, job, course, tape, out, ancestors)
+            if done < traces:
+                look_back(m, tape)
+        for lane in range(draws if traces else 0):
+            gains += lanes[GUIDE, lane] * (lanes[GAIN, lane] if lanes[GAIN, lane] < _MOST_GAIN else _MOST_GAIN)
         undefined = 0
         for lane in range(paths):
             undefined += lanes[LOST, lane] >= 1
@@ -179,12 +193,12 @@ def sample(
         if single:
             first = uint64(job.draws + block)
             for i in range(uint64(draws)):
-                density = log_add(
-                    lanes[LOG_ODDS, i] + lanes[LOG_RATIO, i],
-                    lanes[WIDE_ODDS, i] + lanes[TEMPERED_RATIO, i],
-                    log_prior_share,
-                )
+                fitted = lanes[LOG_ODDS, i] + lanes[LOG_RATIO, i]
+                density = log_add(fitted, lanes[WIDE_ODDS, i] + lanes[LOG_RATIO, i], log_prior_share)
                 out.log_weights[first + i] = lanes[LOG_WEIGHT, i] - density if lanes[LOG_WEIGHT, i] > -INF else -INF
+                lanes[LOG_INPUT, i] = exp(lanes[LOG_INPUT, i] + fitted - density) / fitted_share
+            for i in range(uint64(draws if len(out.controls) else 0)):
+                out.controls[first + i] = lanes[LOG_INPUT, i]
             continue
         density = log_add(lanes[LOG_ODDS, 0], lanes[WIDE_ODDS, 0], log_prior_share)
         if job.replay:
@@ -194,9 +208,11 @@ def sample(
             continue
         fill(lanes, TWIST, at.count, 0.0)
         out.log_weights[job.draws + block] = weigh(m, paths)[0] - density
+        if len(out.controls):
+            out.controls[job.draws + block] = math.exp(lanes[LOG_ODDS, 0] - density) / fitted_share
         if job.lineages >= 0:
             keep_lineages(m, job, ancestors, out.lineages)
-    return lost / max(job.stop - job.start, 1)
+    return lost, gains
 
 
 @part
@@ -216,12 +232,16 @@ def run_job(
     for i in range(at.n_values):
         m.inputs[at.values + i] = values[job.values, i]
     m.inputs[TOLERANCE] = job.tolerance
-    at.guides = 0
+    at.guided, at.n_bridges = 0, 0
     if job.anchor >= 0:
-        laplace, gain = find_mode(m, job, course, tape, anchors, out, ancestors)
-        out.summaries[index, LAPLACE], out.summaries[index, REMAINING_GAIN] = laplace, gain
-        if laplace > -INF and job.strength > 0 and at.n_noises and job.stop:
-            at.guides = 2 if job.particles == 1 and job.source != GIVEN else 1
-        for copy in range(1 if job.strength == 1 else 0, at.guides):
-            backward(at, tape, job.d, job.strength * (_TEMPERING if copy else 1.0), copy, anchors.terms, -1)
-    out.summaries[index, LOST_SHARE] = sample(m, job, course, tape, proposals, out, ancestors)
+        laplace = out.summaries[index, LAPLACE] = find_mode(m, job, course, tape, anchors, out, ancestors)
+        at.guided = laplace > -INF and job.strength > 0 and at.n_noises > 0 and job.stop > 0
+    if at.guided:
+        if job.strength < 1:
+            backward(at, tape, job.d, job.strength, anchors.terms, -1)
+        plan_bridges(at, tape, job.strength)
+        for state in range(at.n_states):
+            m.inputs[at.scales + state] = tape.vectors[MODE_SCALES, state]
+    out.summaries[index, LOST_PATHS], out.summaries[index, GAINS] = sample(
+        m, job, course, tape, proposals, out, ancestors
+    )

@@ -13,10 +13,23 @@ from numpy.typing import NDArray
 from pkfilter.data.binding import Indices
 from pkfilter.data.timeline import ADD_STEADY_STATE, STEADY_STATE
 from pkfilter.errors import OptionError
+from pkfilter.filters.bridges import FIRST_TURN
 from pkfilter.filters.entry import compiled_entry
 from pkfilter.filters.grid import Floats, Grid
 from pkfilter.filters.guide import FIRST_CHANGE, N_VECTORS
-from pkfilter.filters.records import CURSOR, JOB, LANES, LINEAGES, SLOTS, Anchors, Course, Output, Proposals, Tape
+from pkfilter.filters.records import (
+    CURSOR,
+    JOB,
+    LANES,
+    LINEAGES,
+    N_SUMMARIES,
+    SLOTS,
+    Anchors,
+    Course,
+    Output,
+    Proposals,
+    Tape,
+)
 from pkfilter.kernels.compiler import Compiled
 from pkfilter.kernels.random import sobol_points
 
@@ -29,7 +42,9 @@ _LONGEST_CHUNK = 10_000_000  # which bounds the wait after Ctrl-C
 
 NO_ANCHORS = Anchors(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros(0))
 NO_PROPOSALS = Proposals(np.zeros((1, SLOTS), np.int64), np.zeros((1, 1, 0, 1)))
-NO_OUTPUT = Output(np.zeros((0, 3)), np.zeros(0), np.zeros((0, 0)), np.zeros(0, np.int32), np.zeros((0, 0)))
+NO_OUTPUT = Output(
+    np.zeros((0, N_SUMMARIES)), np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros(0, np.int32), np.zeros((0, 0))
+)
 
 
 def resolve_threads(threads: int | None) -> int:
@@ -95,11 +110,11 @@ class Launcher:
         out: Output = NO_OUTPUT,
     ) -> Floats:
         """Runs the jobs, which write to `anchors` and `out`, and returns their summaries."""
-        summaries = np.zeros((len(jobs), 3))
+        summaries = np.zeros((len(jobs), N_SUMMARIES))
         if not len(jobs):
             return summaries
         shared = tuple(map(tuple, (self.course, anchors, proposals, out._replace(summaries=summaries))))
-        paths = (jobs["stop"] - jobs["start"]) * np.where(jobs["replay"], LINEAGES, jobs["particles"])
+        paths = (jobs["stop"] - jobs["start"]) * np.where(jobs["replay"], LINEAGES, jobs["particles"] + jobs["traces"])
         passes = np.minimum(jobs["iterations"], 4) + (jobs["anchor"] >= 0)
         work = np.cumsum(self.cost[jobs["subject"]] * (paths + 48 * passes + _WIDTH))
         threads = int(min(self.threads, len(jobs), 1 + work[-1] // _WORTH_A_THREAD))
@@ -142,6 +157,7 @@ class Launcher:
         lanes = max(draws, particles, 1 + 2 * (guided + d) if len(linearised) else 0)
         segments = int(self.grid.n_steps[linearised].max(initial=0)) * (guided > 0) + 1
         notes = int(self.grid.timeline.n_observations[linearised].max(initial=0)) * layout.n_features + 1
+        traced = int(self.grid.n_steps[jobs["subject"][jobs["traces"] > 0]].max(initial=0))
         variables = guided + d + 1
         return Sizes(
             cursor=np.array([tuple(cursor.get(name, 0) for name in CURSOR.names or ())], CURSOR),
@@ -153,9 +169,11 @@ class Launcher:
                 jacobians=(segments, layout.n_states, variables),
                 notes=(notes, FIRST_CHANGE + variables),
                 nominal=(2, segments, guided),
-                guide=(2, segments, guided, variables),
+                guide=(segments, guided, variables),
+                bridges=(segments, FIRST_TURN + 2 * layout.n_noises),
+                own=(traced, layout.n_segment_rows, draws),
                 square=(3, variables, variables),
-                vectors=(N_VECTORS, max(variables, layout.n_states)),
+                vectors=(N_VECTORS, max(variables + guided, layout.n_states)),
             ),
         )
 

@@ -41,13 +41,10 @@ def _combine(shape: Any, frame: Any, d: int, combined: Any) -> None:
 
 
 @kernel
-def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposals, square: Any) -> float:
+def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposals, square: Any) -> None:
     """Sets each lane's effects, and LOG_ODDS to log Σ share × density / prior over the fitted components.
 
-    WIDE_ODDS is the same for the wide one.
-
-    Returns the share of the draws that come from the prior. With one path per draw, their paths are unguided too,
-    and those of the wide component follow the tempered guide.
+    WIDE_ODDS is the same for the wide one. With one path per draw, the draws from the prior are unguided too.
     """
     lanes, at, count, d = m.lanes, m.at, m.at.count, job.d
     member, work, frame = at.spare, at.spare + 1, square[0]
@@ -55,10 +52,9 @@ def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposal
     for lane in range(count):
         draw = position if job.particles > 1 else position + 2 * (lane - count // 2 * (2 * lane >= count))
         lanes[member, lane] = proposals.slots[job.proposal, int(draw * (SLOTS / job.size))]
-        lanes[GUIDE, lane] = 1 if job.particles > 1 or lanes[member, lane] > 1 else 2 * lanes[member, lane]
+        lanes[GUIDE, lane] = job.particles > 1 or lanes[member, lane] > 0
     for i in range(d):
         draw_normals(m, job, sobol, lineages, at.effects + i, i)
-    prior_share = 1.0
     for weighing in range(2):
         for component in range(1, proposals.shapes.shape[1]):
             share = 0.0
@@ -68,7 +64,6 @@ def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposal
                 break
             _combine(proposals.shapes[job.proposal, component], square[FRAME], d, frame)
             if not weighing:
-                prior_share -= share
                 for i in range(d):
                     fill(lanes, at.offsets + i, count, 0.0)
                     add_row(lanes, at.offsets + i, at.effects + i, count, 1.0)
@@ -97,7 +92,6 @@ def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposal
                 continue
             for lane in range(count):
                 lanes[LOG_ODDS, lane] = log_add(lanes[LOG_ODDS, lane], lanes[member, lane] + constant, -INF)
-    return prior_share
 
 
 @kernel

@@ -10,15 +10,17 @@ import numpy as np
 from pkfilter.kernels.layout import Layout
 
 SLOTS = 16  # a proposal gives its components whole sixteenths of the draws
+WIDE_SLOTS = 2
+FITTED_SLOTS = SLOTS - WIDE_SLOTS - 1  # the last is the prior's
 LINEAGES = 16  # paths kept from each resampled filter
 LANES = 128  # draws in one pass, when each has a single path
 
 # What a pass over the timeline does.
-LINEARISE, SAMPLE = range(2)
+LINEARISE, TRACE, SAMPLE = range(3)
 # Where a job's effects come from.
 PROPOSED, GIVEN = range(2)
 # The columns of a job's summary.
-LAPLACE, REMAINING_GAIN, LOST_SHARE = range(3)
+LAPLACE, LOST_PATHS, GAINS, N_SUMMARIES = range(4)  # all but the first are sums over the draws
 
 JOB = np.dtype(
     [
@@ -32,8 +34,10 @@ JOB = np.dtype(
         ("terms", "i8"),  # where to write each kick's share of the Laplace determinant, or −1
         ("iterations", "i8"),  # the most Gauss–Newton steps; a job with no draws writes the result to its anchor
         ("precision", "f8"),  # the predicted gain at which they stop
+        ("held", "i8"),  # whether they leave the effects where they are
         ("tolerance", "f8"),  # of the drift steps
         ("strength", "f8"),  # the power of the likelihood that the guide follows: 0 is the bootstrap filter
+        ("traces", "i8"),  # the Gauss–Newton passes that give each single path a guide of its own
         ("proposal", "i8"),
         ("source", "i8"),  # PROPOSED or GIVEN
         ("paired", "i8"),  # whether single paths take scrambled Sobol points in antithetic pairs
@@ -65,7 +69,9 @@ _COUNTERS = (
     "n_events",
     "most_events",
     "block",  # the first draw of this pass
-    "guides",  # how many the lanes follow
+    "guided",  # whether the subject has a guide
+    "has_own",  # whether each lane has its own
+    "n_bridges",
     "side",  # which copy of the nominal path is the accepted one
     "effects",  # rows: u
     "offsets",  # rows: u less its nominal value
@@ -95,7 +101,9 @@ class Tape(NamedTuple):
     jacobians: Any  # [segment, state, variable]: of the state at its end
     notes: Any  # [feature of a density, column]: its segment, its slope and curvature, and its gradient
     nominal: Any  # [side, kick, (ξ, x)]
-    guide: Any  # [copy, kick, (ξ, x), variable + 1]: see `guide.backward`
+    guide: Any  # [kick, (ξ, x), variable + 1]: see `guide.backward`
+    bridges: Any  # [kick, column]: see `bridges`
+    own: Any  # [kick, row, lane]: see `kernels.guides`
     square: Any  # [3, variable + 1, variable + 1]: two matrices of the backward pass, and the frame of the effects
     vectors: Any  # [kind, variable]
 
@@ -130,6 +138,7 @@ class Proposals(NamedTuple):
 class Output(NamedTuple):
     summaries: Any  # [job, column]
     log_weights: Any
+    controls: Any  # the weights if the fitted proposal were the posterior; may be empty
     effects: Any  # [draw, effect]
     lineages: Any  # flat [draw, epoch, lineage]
     records: Any  # [path × record, (states, log weight, lost)]

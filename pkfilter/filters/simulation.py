@@ -19,7 +19,7 @@ from pkfilter.filters import population
 from pkfilter.filters.grid import Floats, check_scheme, even_grid
 from pkfilter.filters.launch import Launcher, resolve_threads
 from pkfilter.filters.paths import Paths, place, record_paths, subgroup_shares, subgroup_table, value_rows
-from pkfilter.filters.timescales import measure, noisy_states, simulation_grid, with_burn_in
+from pkfilter.filters.timescales import measure, simulation_grid, with_burn_in
 from pkfilter.kernels.compiler import compile_model
 from pkfilter.kernels.layout import Variant
 from pkfilter.kernels.random import derive_all, resolve_seed, stream, subject_keys, uniforms
@@ -49,7 +49,7 @@ def path_launcher(
     spec, workers = binding.spec, resolve_threads(threads)
     compiled = compile_model(spec, Variant(euler=scheme == "euler"))
     timeline = build_timeline(binding, False, np.ones(len(binding.table), bool))
-    if not noisy_states(spec):
+    if not spec.random_states(starts=False):
         return Launcher(compiled, even_grid(timeline, compiled.layout, _EXACT_TOLERANCE, dt or np.inf), workers)
     typical = np.zeros((binding.table.n_subjects, binding.n_effects.max()))
     scales = measure(compiled, timeline, values, workers, typical)

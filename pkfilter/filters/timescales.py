@@ -12,8 +12,6 @@ from pkfilter.filters.launch import Launcher
 from pkfilter.filters.paths import record_paths, subgroup_table, value_rows
 from pkfilter.kernels.compiler import Compiled
 from pkfilter.model.evaluate import evaluate_all
-from pkfilter.model.expression import leaf
-from pkfilter.model.spec import Spec
 
 _RELAXATIONS = 6  # a burn-in of this many of the slowest time constants leaves 6e-6 of the variance out
 _MOST_CYCLES = 5000
@@ -27,18 +25,9 @@ class Timescales(NamedTuple):
     restless: Floats  # the time in which noise changes a state by its own size, or a drift by a factor of e
 
 
-def noisy_states(spec: Spec) -> list[int]:
-    """The states that system noise reaches, directly or through a drift."""
-    symbols = [leaf("state", state.name) for state in spec.states]
-    reached = {x for x, state in zip(symbols, spec.states, strict=True) if state.diffusion}
-    for _ in symbols:
-        reached |= {x for x, state in zip(symbols, spec.states, strict=True) if state.drift.leaves & reached}
-    return [i for i, x in enumerate(symbols) if x in reached]
-
-
 def measure(compiled: Compiled, timeline: Timeline, values: Floats, threads: int, normals: Floats) -> Timescales:
     """At each subject's `normals`, the extremes over the subgroups."""
-    spec, noisy = compiled.spec, noisy_states(timeline.binding.spec)
+    spec, noisy = compiled.spec, timeline.binding.spec.random_states(starts=False)
     groups, n = len(subgroup_table(spec)), len(timeline.offsets) - 1
     still = even_grid(timeline, compiled.layout._replace(has_steps=0, has_random_start=0), 1e-3)
     paths = record_paths(

@@ -8,7 +8,7 @@ from pkfilter.data.binding import Indices
 from pkfilter.data.timeline import ragged_range
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.launch import NO_ANCHORS, NO_OUTPUT, NO_PROPOSALS, Jobs, Launcher
-from pkfilter.filters.records import LINEAGES, LOST_SHARE, Anchors, Output, Proposals
+from pkfilter.filters.records import LAPLACE, LINEAGES, N_SUMMARIES, Anchors, Output, Proposals
 from pkfilter.gpu.card import open_card
 from pkfilter.gpu.packing import BLOCK, WARP, Blank, kinds_of, lay_out, pack, view
 
@@ -35,7 +35,7 @@ class CudaLauncher(Launcher):
     ) -> Floats:
         searches = jobs["stop"] == 0
         stays = searches & (searches.sum() < _FEWEST_SEARCHES) | (self._draw_cost(jobs) > _LONGEST_DRAW)
-        summaries = np.zeros((len(jobs), NO_OUTPUT.summaries.shape[1]))
+        summaries = np.zeros((len(jobs), N_SUMMARIES))
         if not stays.all():
             summaries[~stays] = self._run_on_card(
                 jobs[~stays] if stays.any() else jobs, values, anchors, proposals, out
@@ -45,7 +45,7 @@ class CudaLauncher(Launcher):
         return summaries
 
     def _draw_cost(self, jobs: Jobs) -> Indices:
-        return self.cost[jobs["subject"]] * np.where(jobs["replay"], LINEAGES, jobs["particles"])
+        return self.cost[jobs["subject"]] * np.where(jobs["replay"], LINEAGES, jobs["particles"] + jobs["traces"])
 
     def pieces(self, jobs: Jobs) -> Indices:
         """[piece, (job, start, stop)]: of equal work, and enough of them to fill the card if the draws allow."""
@@ -71,7 +71,7 @@ class CudaLauncher(Launcher):
 
     def _run_on_card(self, jobs: Jobs, values: Floats, anchors: Anchors, proposals: Proposals, out: Output) -> Floats:
         card, pieces = open_card(), self.pieces(jobs)
-        out = out._replace(summaries=np.zeros((len(pieces), NO_OUTPUT.summaries.shape[1])))
+        out = out._replace(summaries=np.zeros((len(pieces), N_SUMMARIES)))
         sent, own = self.groups(jobs, pieces, values, anchors, proposals, out)
         kernel = card.kernel(self.compiled, tuple(map(kinds_of, [self.course, *sent, *own])))
         (sent_places, size), (own_places, per_warp) = lay_out(sent), lay_out(own, WARP)
@@ -93,9 +93,8 @@ class CudaLauncher(Launcher):
             for array, place in written:
                 array[...] = view(space.staged, place, array.dtype)
         firsts = np.searchsorted(pieces[:, 0], np.arange(len(jobs)))
-        lost = np.add.reduceat(out.summaries[:, LOST_SHARE] * (pieces[:, 2] - pieces[:, 1]), firsts)
-        summaries = out.summaries[firsts]
-        summaries[:, LOST_SHARE] = lost / np.maximum(jobs["stop"] - jobs["start"], 1)
+        summaries = np.add.reduceat(out.summaries, firsts)
+        summaries[:, LAPLACE] = out.summaries[firsts, LAPLACE]
         return summaries
 
 

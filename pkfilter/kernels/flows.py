@@ -116,7 +116,28 @@ _COUPLINGS = (
 )
 _TIMES = (0.0, 0.386, 0.21, 0.63, 1.0, 1.0)
 _TIME_SLOPES = (0.25, -0.1043, 0.1035, -0.0362, 0.0, 0.0)
+_TANGENT_WEIGHTS = (0, 0, -2, 5, -2)  # of the powers of 1/(1 − γz), whose sum is within 0.02 of exp(z) for z < 0
 _MIDDLE = leaf("middle")
+
+
+def _factor(matrix: Matrix) -> Matrix:
+    """L and U, with the diagonal inverted. Flows between compartments are diagonally dominant: nothing is pivoted."""
+    lu = [list(row) for row in matrix]
+    for k in range(len(lu)):
+        lu[k][k] = 1 / lu[k][k]
+        for row in lu[k + 1 :]:
+            row[k] = row[k] * lu[k][k]
+            row[k + 1 :] = plus(row[k + 1 :], lu[k][k + 1 :], -row[k])
+    return lu
+
+
+def _solve(lu: Matrix, right: Vector) -> Vector:
+    x = list(right)
+    for i in range(len(x)):
+        x[i] = x[i] - dot(lu[i][:i], x[:i])
+    for i in reversed(range(len(x))):
+        x[i] = (x[i] - dot(lu[i][i + 1 :], x[i + 1 :])) * lu[i][i]
+    return x
 
 
 class Rosenbrock:
@@ -152,18 +173,10 @@ class Rosenbrock:
         n, inverse = len(x), 1 / h
 
         def at(formulas: Vector, point: Vector, when: Expr) -> Vector:
-            return substitute(
-                formulas, {**dict(zip(self.states, point, strict=True)), TIME: when, _MIDDLE: time + h / 2}
-            )
+            return self._at(formulas, point, when, time + h / 2)
 
         slopes = [at(row, x, time) for row in self.slopes]
-        # I/(γh) − J is factored without pivoting: for flows between compartments it is diagonally dominant.
-        lu = [[(i == j) / _GAMMA * inverse - slopes[i][j] for j in range(n)] for i in range(n)]
-        for k in range(n):
-            lu[k][k] = 1 / lu[k][k]
-            for i in range(k + 1, n):
-                lu[i][k] = lu[i][k] * lu[k][k]
-                lu[i][k + 1 :] = plus(lu[i][k + 1 :], lu[k][k + 1 :], -lu[i][k])
+        lu = _factor([[(i == j) / _GAMMA * inverse - slopes[i][j] for j in range(n)] for i in range(n)])
         stages: Matrix = []
         point = x
         for positions, couplings, when, slope in zip(_POSITIONS, _COUPLINGS, _TIMES, _TIME_SLOPES, strict=True):
@@ -173,24 +186,39 @@ class Rosenbrock:
             else:
                 point = [sum((a * k for a, k in zip(positions, ks, strict=True)), x[i]) for i, ks in enumerate(earlier)]
             b = plus(plus(at(self.drift, point, time + when * h), inflow), [row[n] for row in slopes], slope * h)
-            b = plus(b, [dot(couplings, ks) for ks in earlier], inverse)
-            for i in range(n):
-                b[i] = b[i] - dot(lu[i][:i], b[:i])
-            for i in reversed(range(n)):
-                b[i] = (b[i] - dot(lu[i][i + 1 :], b[i + 1 :])) * lu[i][i]
-            stages.append(b)
+            stages.append(_solve(lu, plus(b, [dot(couplings, ks) for ks in earlier], inverse)))
         return plus(point, stages[-1]), stages[-1]
 
-    def advance(self, start: Progress, inflow: Vector, time: Expr, span: Expr, tolerance: Expr) -> Progress:
-        """The states after `span`, or NaN where the solution blows up.
+    def _at(self, formulas: Vector, point: Vector, when: Expr, middle: Expr) -> Vector:
+        return substitute(formulas, {**dict(zip(self.states, point, strict=True)), TIME: when, _MIDDLE: middle})
+
+    def _carry(self, tangents: Matrix, tracked: Sequence[int], middle: Vector, time: Expr, h: Expr) -> Matrix:
+        """Each tangent times exp(hJ), with J at the `middle` of a step: to second order, and L-stable."""
+        slopes = [self._at([self.slopes[i][j] for j in tracked], middle, time, time) for i in tracked]
+        lu = _factor([[(i == j) - _GAMMA * h * x for j, x in enumerate(row)] for i, row in enumerate(slopes)])
+        carried = []
+        for tangent in tangents:
+            powers = [tangent]
+            for _ in _TANGENT_WEIGHTS:
+                powers.append(_solve(lu, powers[-1]))
+            carried.append(times(transpose(powers[1:]), [as_expr(weight) for weight in _TANGENT_WEIGHTS]))
+        return carried
+
+    def advance(
+        self, start: Progress, inflow: Vector, time: Expr, span: Expr, tolerance: Expr, tracked: Sequence[int]
+    ) -> tuple[Progress, Matrix]:
+        """The states after `span`, or NaN where they blow up, and roughly the Jacobian among the `tracked` ones.
 
         The result is continuous in the parameters, which optimisers need: a step that just fails is retried at just
         under its length, against a limit that has been eased a little.
         """
-        n = len(self.states)
+        n, r = len(self.states), len(tracked)
+
+        def square(values: Vector) -> Matrix:
+            return [values[2 * n + i * r :][:r] for i in range(r)]
 
         def attempt(values: list[Expr]) -> list[Expr]:
-            x, peaks, (left, stride, ease, count) = values[:n], values[n : 2 * n], values[2 * n :]
+            x, peaks, (left, stride, ease, count) = values[:n], values[n : 2 * n], values[-4:]
             now, h = time + (span - left), minimum(left, stride)
             for switch in self.switches:
                 h = where(switch - now > 1e-12 * (1 + abs(now)), minimum(h, switch - now), h)
@@ -204,18 +232,22 @@ class Rosenbrock:
             passed = room * ease >= 1
             longer = maximum(h * minimum(0.9 * sqrt(room), 6), stride - h)
             shorter = h * maximum(0.05, room * ease)
+            middle = [0.5 * (before + after) for before, after in zip(x, new, strict=True)]
+            tangents = [t for row in self._carry(square(values), tracked, middle, now + h / 2, h) for t in row]
             return [
-                *(where(passed, a, b) for a, b in zip([*new, *tops, left - h], values, strict=False)),
+                *(where(passed, a, b) for a, b in zip([*new, *tops, *tangents, left - h], values, strict=False)),
                 where(passed, longer, shorter),
                 where(passed, 1, 1.1 * ease),
                 count + 1,
             ]
 
         def active(values: list[Expr]) -> Expr:
-            left, stride, ease, count = values[2 * n :]
+            left, stride, ease, count = values[-4:]
             return (left > 0) & (ease < 30) & (count < _MOST_STEPS) & (left - stride < left) & alive
 
         alive = sum(map(abs, start.states), as_expr(0)) < math.inf
-        end = loop("steps", [*start.states, *start.peaks, span, minimum(start.stride, 1e9), 1, 0], active, attempt)
-        states = [where(end[2 * n] > 0, math.nan, x) for x in end[:n]]
-        return self.Progress(states, end[n : 2 * n], end[2 * n + 1])
+        identity = [as_expr(i == j) for i in range(r) for j in range(r)]
+        first: list[Expr | float] = [*start.states, *start.peaks, *identity, span, minimum(start.stride, 1e9), 1, 0]
+        end = loop("steps", first, active, attempt)
+        states = [where(end[-4] > 0, math.nan, x) for x in end[:n]]
+        return self.Progress(states, end[n : 2 * n], end[-3]), transpose(square(end))

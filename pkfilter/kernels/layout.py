@@ -4,7 +4,10 @@
 below are the same for every model. The rest start at the offsets in a model's `Layout`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from pkfilter.model.expression import Expr, as_expr, leaf
 
 # Rows of `lanes`.
 (
@@ -12,25 +15,30 @@ from typing import NamedTuple
     NEXT_EVENT,  # the time at which its next pending dose lands or ends
     LOG_WEIGHT,  # the log density of the observations so far
     LOG_RATIO,  # the log density of its noise under the guide, less that under the model
-    TEMPERED_RATIO,  # the same under the tempered guide
     LOG_ODDS,  # the same for its effects, under the proposal's fitted components and under their law
     WIDE_ODDS,  # the same under the wide component
-    GUIDE,  # which it follows: 0 for none, 1 for the guide, 2 for the tempered one
+    LOG_INPUT,  # the part of LOG_WEIGHT that corrects for bending its normal numbers
+    GUIDE,  # whether it follows the guide
     LOST,  # how often a live path in this lane became undefined
     TWIST,  # the log of the guide's look-ahead
+    GAIN,  # the log density that its own guide expects to gain on the path that it was traced along
     LAG,
     BIOAVAILABILITY,
     DURATION,
     RATE,
     STRIDE,  # the length of the next drift step to try
-    FIRST_STATE,  # the states, then their peaks: with STRIDE, what resampling copies
-) = range(16)
+    BRIDGE,  # the noise that the rest of the gap has yet to take up
+    FIRST_STATE,  # the states, then their peaks: with the two rows above, what resampling copies
+) = range(18)
 
-# Entries of `inputs`.
-TIME, STEP, VALUE, LOWER, UPPER, TOLERANCE, GUIDE_LOG_SCALE, TEMPERED_LOG_SCALE, FIRST_GUIDE = range(9)
+# Entries of `inputs`. While NOMINAL is set, steering gives the likeliest noise.
+TIME, STEP, VALUE, LOWER, UPPER, TOLERANCE, NOMINAL, FIRST_GUIDE = range(8)
 
-# Programs that every model has. One for each state's doses and two for each density follow.
-INDIVIDUAL, INITIAL, FLOW, MOVE, KICK, STEER, STEER_EITHER, LOOK_AHEAD, FIRST_DOSING = range(9)
+# Programs that every model has. One for each state's doses and three for each density follow.
+INDIVIDUAL, FLOW, INITIAL, MOVE, KICK = range(5)
+TRACED = 3  # added to any of the last three, gives the program that also carries tangents
+STEER, LOOK_AHEAD, STEER_OWN, LOOK_BACK, FIRST_DOSING = range(8, 13)
+WEIGH, DESCRIBE, NOTE, PER_DENSITY = range(4)
 
 
 class Variant(NamedTuple):
@@ -56,16 +64,36 @@ class Layout(NamedTuple):
     is_euler: int
     has_steps: int
     has_random_start: int
+    n_steering_rows: int  # see `guides.own_rows`; 0 where draws cannot have their own guides
+    n_segment_rows: int
     # Rows
     inflows: int
     noises: int
-    shifts: int  # the guide's linear terms for each noise and state, at the lane's effects; then the tempered ones
+    shifts: int  # the guide's linear terms for each noise and state, at the lane's effects
+    own: int  # the lane's own guide
     normals: int  # the standard normal numbers behind the effects of the current occasion
-    features: int  # how far a density is flat on one side; then the value, slope and curvature of each feature
+    features: int  # a density's one-sidedness and skewness; then the value, slope and curvature of each feature
     n_rows: int
     # Inputs
+    scales: int  # the size that each state reaches
     values: int
     covariates: int
     n_inputs: int
     # Programs
     densities: int
+
+
+def row(index: int) -> Expr:
+    return leaf("row", index)
+
+
+def rows(first: int, count: int) -> list[Expr]:
+    return [row(first + i) for i in range(count)]
+
+
+def scalar(index: int) -> Expr:
+    return leaf("input", index)
+
+
+def stored(first: int, values: Sequence[Expr | float]) -> dict[int, Expr]:
+    return {first + i: as_expr(value) for i, value in enumerate(values)}

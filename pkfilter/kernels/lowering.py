@@ -167,6 +167,7 @@ def vector_module(programs: Mapping[str, Program], width: int) -> str:
 
     def define(name: str, program: Program) -> None:
         function = ir.Function(module, SIGNATURE, name)
+        function.attributes.alignstack = 64  # or spilled vectors straddle cache lines
         lanes, stride, count, inputs = function.args
         builder = ir.IRBuilder(function.append_basic_block())
 

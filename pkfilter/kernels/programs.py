@@ -2,44 +2,33 @@
 
 import math
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pkfilter.kernels import flows, kicks
 from pkfilter.kernels import layout as at
 from pkfilter.kernels.algebra import Algebra, linear_coefficients
+from pkfilter.kernels.densities import Density
 from pkfilter.kernels.flows import Matrix, Vector
-from pkfilter.kernels.layout import Layout, Variant
+from pkfilter.kernels.guides import OwnGuide, own_rows, shared_guide
+from pkfilter.kernels.layout import Layout, Variant, row, rows, scalar, stored
 from pkfilter.kernels.lowering import Program
-from pkfilter.kernels.maths import clip
 from pkfilter.model.expression import TIME, ZERO, Expr, as_expr, largest_parts, leaf, rewrite, substitute
-from pkfilter.model.functions import abs, log, maximum, minimum, sqrt, truncate_roots, where
-from pkfilter.model.laws import Custom, Law, LogNormal, Normal
+from pkfilter.model.functions import maximum, minimum, sqrt, truncate_roots, where
+from pkfilter.model.laws import Law, LogNormal, Normal
 from pkfilter.model.spec import DOSING_FIELDS, Spec, dot
 
 INF = math.inf
 _MOST_LINEAR_STATES = 12  # a matrix exponential costs n³; beyond this the sparse Rosenbrock steps are quicker
+_MOST_TRACED = 10  # random states and noises, beyond which the programs of a draw's own guide compile too slowly
+_TRACING_TOLERANCE = 0.03  # its error costs a guide a little variance, and no bias
+
+Item = TypeVar("Item")
 
 
 class Programs(NamedTuple):
     layout: Layout
     floors: list[float]  # for each state, the share of its peak below which its relative accuracy stops mattering
     table: list[Program | None]
-
-
-def row(index: int) -> Expr:
-    return leaf("row", index)
-
-
-def rows(first: int, count: int) -> Vector:
-    return [row(first + i) for i in range(count)]
-
-
-def scalar(index: int) -> Expr:
-    return leaf("input", index)
-
-
-def stored(first: int, values: Sequence[Expr | float]) -> dict[int, Expr]:
-    return {first + i: as_expr(value) for i, value in enumerate(values)}
 
 
 def build(spec: Spec, variant: Variant) -> Programs:
@@ -58,11 +47,21 @@ class _Builder:
         self.motions = [motion for motion in motions if motion]
         self.starts = [state.initial for state in spec.states]
         self.laws = [endpoint.law for endpoint in spec.endpoints]
-        self.matrix = self._linear(self.drift, self.x)
+        self.matrix, self.random = self._linear(self.drift, self.x), spec.random_states()
         self.pairs = self._kalman_pairs() if variant.kalman and not variant.euler else []
         self.floors = [self._floor(x) for x in self.x]
         self.layout = self._layout()
         self.noise = rows(self.layout.noises, self.layout.n_noises)
+        self.in_logs = [
+            bool(self.noise) and self._is_multiplicative(x, f) for x, f in zip(self.x, self.drift, strict=True)
+        ]
+        self.own = None
+        if self.layout.n_segment_rows:
+            floors = [floor * scalar(self.layout.scales + i) for i, floor in enumerate(self.floors)]
+            self.own = OwnGuide(self.layout, self._random(self.x), self._random(floors), self._random(self.in_logs))
+
+    def _random(self, by_state: Sequence[Item]) -> list[Item]:
+        return [by_state[i] for i in self.random]
 
     def _linear(self, drift: Vector, moving: Vector) -> Matrix | None:
         """The matrix of the drift, if that is linear in the `moving` states and does not depend on the time."""
@@ -86,16 +85,7 @@ class _Builder:
             or any(linear_coefficients(law.features[0], self.x) is None for law in self.laws)
         ):
             return []
-        random = [i for i, x in enumerate(self.x) if x in self._reached_by_noise()]
-        return [(i, j) for i in random for j in random if i <= j]
-
-    def _reached_by_noise(self) -> set[Expr]:
-        reached = {
-            x for x, s in zip(self.x, self.spec.states, strict=True) if s.diffusion or isinstance(s.initial, Law)
-        }
-        for _ in self.x:
-            reached |= {x for x, f in zip(self.x, self.drift, strict=True) if f.leaves & reached}
-        return reached
+        return [(i, j) for i in self.random for j in self.random if i <= j]
 
     def _floor(self, x: Expr) -> float:
         seen_by = [law for law in self.laws if any(x in feature.leaves for feature in law.features)]
@@ -110,9 +100,11 @@ class _Builder:
         n_features = max(len(law.features) for law in self.laws)
         n_values, guided = len(spec.names) + len(spec.subgroup_names), n_noises + n
         inflows = at.FIRST_STATE + n + len(self.pairs) + n
-        normals = inflows + n + 2 * n_noises + guided
+        traced = len(self.random) if n_noises and len(self.random) + n_noises <= _MOST_TRACED else 0
+        steering, segment, own = own_rows(n_noises, traced)
+        normals = inflows + n + n_noises + guided + own
         features = normals + len(spec.effect_names)
-        values = at.FIRST_GUIDE + guided * (guided + n_noises + 1)
+        values = at.FIRST_GUIDE + guided * (guided + 1) + n
         return Layout(
             n_states=n,
             n_moments=n + len(self.pairs),
@@ -126,12 +118,16 @@ class _Builder:
             is_euler=int(self.variant.euler),
             has_steps=int(self.variant.euler or (bool(self.motions) and not self.pairs)),
             has_random_start=int(start_noises > 0),
+            n_steering_rows=steering,
+            n_segment_rows=segment,
             inflows=inflows,
             noises=inflows + n,
             shifts=inflows + n + n_noises,
+            own=normals - own,
             normals=normals,
             features=features,
-            n_rows=features + 1 + 3 * n_features,
+            n_rows=features + 2 + 3 * n_features,
+            scales=values - n,
             values=values,
             covariates=values + n_values,
             n_inputs=values + n_values + len(spec.columns),
@@ -148,7 +144,7 @@ class _Builder:
     def _moments(self, mean: Vector, covariance: Matrix) -> dict[int, Expr]:
         return stored(at.FIRST_STATE, [*mean, *(covariance[i][j] for i, j in self.pairs)])
 
-    def initial(self) -> Program:
+    def initial(self, own: OwnGuide | None) -> Program:
         n, noise = len(self.x), iter(self.noise)
         mean, covariance = [], [[ZERO] * n for _ in range(n)]
         for i, start in enumerate(self.starts):
@@ -160,9 +156,13 @@ class _Builder:
             else:
                 mean.append(start.from_normals([next(noise) for _ in range(start.normals)]))
         peaks = stored(at.FIRST_STATE + self.layout.n_moments, [0] * n)
-        return {**self._moments(mean, covariance), **peaks, at.STRIDE: as_expr(INF)}
+        program = {**self._moments(mean, covariance), **peaks, at.STRIDE: as_expr(INF)}
+        if own is None:
+            return program
+        forgotten = [[ZERO] * len(self.random)] * len(self.random)
+        return {**program, **(own.open(self._random(mean)) if self.layout.has_random_start else own.carry(forgotten))}
 
-    def flow(self, drift: Vector, still: Container[Expr] = ()) -> Program:
+    def flow(self, drift: Vector, own: OwnGuide | None, still: Container[Expr] = ()) -> Program:
         """Moves each lane to the time in `inputs`, or to its next event if that comes first."""
         n, clock = len(self.x), row(at.CLOCK)
         end = maximum(minimum(scalar(at.TIME), row(at.NEXT_EVENT)), clock)
@@ -175,26 +175,32 @@ class _Builder:
             self.layout, peaks = self.layout._replace(is_adaptive=1), at.FIRST_STATE + n
             stepper = flows.Rosenbrock(self.x, drift, self.floors)
             before = stepper.Progress(self.x, rows(peaks, n), row(at.STRIDE))
-            after = stepper.advance(before, inflow, clock, end - clock, scalar(at.TOLERANCE))
-            return {at.CLOCK: end, at.STRIDE: after.stride, **stored(at.FIRST_STATE, after.states + after.peaks)}
+            tracked, tolerance = (self.random, _TRACING_TOLERANCE) if own else ([], scalar(at.TOLERANCE))
+            after, transition = stepper.advance(before, inflow, clock, end - clock, as_expr(tolerance), tracked)
+            moved = {at.CLOCK: end, at.STRIDE: after.stride, **stored(at.FIRST_STATE, after.states + after.peaks)}
+            return {**moved, **own.carry(transition)} if own else moved
         source = flows.plus([truncate_roots(f) for f in substitute(drift, dict.fromkeys(moving, 0.0))], inflow)
         loadings = [[motion.get(x, ZERO) for motion in self.motions if self.pairs] for x in self.x]
         intensity = [[dot(a, b) for b in loadings] for a in loadings]
         transition, gain, noise = flows.exponential(matrix, source, intensity, end - clock)
         mean = flows.plus(flows.times(transition, self.x), gain)
-        return {at.CLOCK: end, **self._moments(mean, flows.spread(transition, self._covariance(), noise))}
+        moved = {at.CLOCK: end, **self._moments(mean, flows.spread(transition, self._covariance(), noise))}
+        if own is None:
+            return moved
+        columns = zip(self.x, flows.transpose(transition), strict=True)
+        slopes = [self._random(own.slopes(mean, x) if x in still else column) for x, column in self._random([*columns])]
+        return {**moved, **own.carry(flows.transpose(slopes))}
 
-    def steps(self) -> tuple[Program, Program | None, Program | None]:
-        """The programs FLOW, MOVE (None where it is FLOW) and KICK."""
+    def _splitting(self) -> tuple[Vector, Container[Expr], Vector | None]:
+        """The drift between kicks, the states that it leaves to them, and the states after one."""
         h = scalar(at.STEP)
         if not self.layout.has_steps:
-            return self.flow(self.drift), None, None
+            return self.drift, (), None
         if self.variant.euler:
             moved = flows.plus(self.x, self.drift, h)
             for motion, z in zip(self.motions, self.noise, strict=False):
                 moved = flows.plus(moved, [motion.get(x, ZERO) for x in self.x], sqrt(h) * z)
-            pour = self.flow([ZERO] * len(self.x))
-            return self.flow(self.drift), pour, stored(at.FIRST_STATE, [truncate_roots(x) for x in moved])
+            return [ZERO] * len(self.x), (), [truncate_roots(x) for x in moved]
         relaxing = kicks.relaxing_modulators(self.x, self.drift, self.motions)
         others = [{} if relaxing.keys() & motion.keys() else motion for motion in self.motions]
         moved = kicks.kick(self.x, others, self.noise, h)
@@ -202,8 +208,18 @@ class _Builder:
             for i, x in enumerate(self.x):
                 if x in relaxing and x in motion:
                     moved[i] = kicks.relaxing_step(x, self.drift[i], relaxing[x], motion[x], z, h)
-        drift = [ZERO if x in relaxing else f for x, f in zip(self.x, self.drift, strict=True)]
-        return self.flow(drift, relaxing), None, stored(at.FIRST_STATE, moved)
+        return [ZERO if x in relaxing else f for x, f in zip(self.x, self.drift, strict=True)], relaxing, moved
+
+    def steps(self) -> list[Program | None]:
+        """The programs FLOW, INITIAL, MOVE (None where it is FLOW) and KICK, and the last three with tangents."""
+        (drift, still, moved), own = self._splitting(), self.own
+        move, kick = self.flow(drift, None, still), None if moved is None else stored(at.FIRST_STATE, moved)
+        flow = self.flow(self.drift, None) if self.variant.euler else move
+        plain = [flow, self.initial(None), None if flow is move else move, kick]
+        if own is None:
+            return [*plain, None, None, None]
+        traced_kick = None if kick is None or moved is None else {**kick, **own.open(self._random(moved))}
+        return [*plain, self.initial(own), self.flow(drift, own, still), traced_kick]
 
     # The guide
 
@@ -216,37 +232,9 @@ class _Builder:
         noisy = {state for motion in self.motions for state in motion}
         return bool(decay.leaves & noisy) and any(x in law.centre.leaves for law in self.laws)
 
-    def guide(self) -> list[Program | None]:
-        """The programs STEER, STEER_EITHER and LOOK_AHEAD, on one kick's rows of `filters.guide.backward`."""
-        k, size = len(self.noise), len(self.noise) + len(self.x)
-        if not k:
-            return [None] * 3
-        centre, *block = ([scalar(at.FIRST_GUIDE + i * size + j) for j in range(size)] for i in range(size + k + 1))
-        shifts, deviations = rows(self.layout.shifts, size + k), []
-        for x, drift, middle in zip(self.x, self.drift, centre[k:], strict=True):
-            in_logs = middle * log(maximum(x * (1 / middle), 1e-3))
-            deviations.append(
-                where(middle > 0, in_logs, x - middle) if self._is_multiplicative(x, drift) else x - middle
-            )
-
-        def steer(guides: int) -> Program:
-            """Turns standard normal noise into that of each lane's guide, and adds its density under every guide."""
-            offsets, noise = [ZERO] * k + deviations, list(self.noise)
-            ratios = [row(at.LOG_RATIO + g) + scalar(at.GUIDE_LOG_SCALE + g) for g in range(guides)]
-            for j in reversed(range(k)):
-                means, reach = [], 8 + 2 * abs(centre[j])
-                for g in range(guides):
-                    root, sd = block[g * size + j], 1 / block[g * size + j][j]
-                    mean = centre[j] + sd * (shifts[g * size + j] - dot(root[j + 1 :], offsets[j + 1 :]))
-                    means.append(clip(flows.finite_or_zero(mean), -reach, reach))
-                    noise[j] = where(row(at.GUIDE) > g, means[g] + sd * self.noise[j], noise[j])
-                offsets[j] = noise[j] - centre[j]
-                for g, mean in enumerate(means):
-                    ratios[g] = ratios[g] + 0.5 * (noise[j] ** 2 - ((noise[j] - mean) * block[g * size + j][j]) ** 2)
-            return {**stored(at.LOG_RATIO, ratios), **stored(self.layout.noises, noise)}
-
-        slopes = [shift - 0.5 * dot(r[k:], deviations) for shift, r in zip(shifts[k:size], block[k:size], strict=True)]
-        return [steer(1), steer(2), {at.TWIST: flows.finite_or_zero(dot(deviations, slopes))}]
+    def guides(self) -> list[Program | None]:
+        own: list[Program | None] = [self.own.steer(), self.own.look_back()] if self.own else [None, None]
+        return shared_guide(self.layout, self.x, self.in_logs) + own
 
     # Doses and densities
 
@@ -264,9 +252,9 @@ class _Builder:
         }
 
     def observation(self, law: Law, censored: bool) -> list[Program | None]:
-        """The programs that weigh an observation and that give its features for the Gaussian approximation."""
+        """The programs that weigh an observation, describe it for the shared guide, and note it for a draw's own."""
         if censored and not (self.variant.censored and law.censorable):
-            return [None, None]
+            return [None] * at.PER_DENSITY
         y, features, update = scalar(at.VALUE), [truncate_roots(f) for f in law.features], {}
         if self.pairs:
             covariance, loading = self._covariance(), linear_coefficients(features[0], self.x) or []
@@ -277,42 +265,27 @@ class _Builder:
             mean = flows.plus(self.x, gain, law.transform(y) - features[0])
             update = self._moments(mean, [flows.plus(p, cross, -g) for p, g in zip(covariance, gain, strict=True)])
             features[1] = sqrt(maximum(variance, 0))
+        density = Density(law, features, y, (scalar(at.LOWER), scalar(at.UPPER)) if censored else None)
+        shape = [ZERO, ZERO]
+        if self.noise:
+            in_logs = [x for x, logs in zip(self.x, self.in_logs, strict=True) if logs]
+            shape = [density.one_sidedness(self.x), density.skewness(in_logs)]
+        return self._density({**update, **self._weigh(density.value)}, shape, density.described)
 
-        def density(values: Vector) -> Expr:
-            return (
-                law.log_between(scalar(at.LOWER), scalar(at.UPPER), values) if censored else law.log_density(y, values)
-            )
-
-        middle, known, described = density(features), law.information(y, features), []
-        for i, (feature, scale) in enumerate(zip(features, law.scales(features), strict=True)):
-            if not feature.uses("state", "normal", "row"):
-                continue
-            h = 1e-3 * scale
-            up, down = (density([*features[:i], feature + step, *features[i + 1 :]]) for step in (h, -h))
-            slope, bend = (up - down) / (2 * h), (2 * middle - up - down) / (h * h)
-            curvature = (
-                maximum(bend, 0) if censored else known[i] if isinstance(law, Custom) else maximum(bend, known[i])
-            )
-            described += [feature, flows.finite_or_zero(slope), flows.finite_or_zero(curvature)]
-        at_zero = density(substitute(features, dict.fromkeys(self.x, 0.0)))
-        one_sided = 1 if censored else flows.finite_or_zero(clip((at_zero - middle + 16) / 8, 0, 1))
-        return [{**update, **self._weigh(middle)}, self._features(one_sided, described)]
-
-    def _features(self, one_sided: Expr | float, described: Sequence[Expr | float]) -> Program:
-        return stored(
-            self.layout.features, [one_sided, *described, *[0] * (3 * self.layout.n_features - len(described))]
-        )
+    def _density(self, weigh: Program, shape: Vector, described: list[tuple[Expr, Expr, Expr]]) -> list[Program | None]:
+        padded = described + [(ZERO, ZERO, ZERO)] * (self.layout.n_features - len(described))
+        describe = stored(self.layout.features, shape + [x for feature in padded for x in feature])
+        return [weigh, describe, self.own.note(described) if self.own else None]
 
     def finish(self) -> Programs:
-        table: list[Program | None] = [self.initial(), *self.steps(), *self.guide(), *self.dosing()]
+        table = [*self.steps(), *self.guides(), *self.dosing()]
         layout, spec = self.layout, self.spec
         for law in self.laws:
             table += self.observation(law, False) + self.observation(law, True)
         for block in spec.blocks:
             correction = block.log_correction
-            table += (
-                [None, None] if block.df is None else [self._weigh(correction), self._features(0, [correction, 1, 0])]
-            )
+            programs = self._density(self._weigh(correction), [ZERO, ZERO], [(correction, as_expr(1), ZERO)])
+            table += [None] * at.PER_DENSITY if block.df is None else programs
 
         # What stays the same along a path is computed once per draw, by the program INDIVIDUAL.
         def is_steady(expr: Expr) -> bool:

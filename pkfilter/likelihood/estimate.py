@@ -12,13 +12,15 @@ from pkfilter.kernels.random import SOBOL_POINTS
 from pkfilter.likelihood.laplace import laplace_effects
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.problem import MAX_DRAWS, Problem
-from pkfilter.likelihood.sampling import Sampler, batches, pareto_k
+from pkfilter.likelihood.sampling import Draws, Sampler, batches, pareto_k
 from pkfilter.likelihood.steps import choose_steps
-from pkfilter.likelihood.tuning import Tuned, improve, tune
+from pkfilter.likelihood.tuning import Tuned, repair, tune
 from pkfilter.progress import Progress
 
 _BIAS_SHARE = 0.8  # of the Monte Carlo error, for the time steps before their error is taken out
-_AIM = 0.8  # of the variance allowed
+_FIRST_AIM, _AIM = 0.6, 0.8  # of the variance allowed, from the pilot and from a full round
+_FAR_SHORT = 2.0  # times the variance allowed
+_LEAST_SIZE, _LEAST_DRAWS = 32, 256
 _ROUNDS = 12
 _MOST_WORK = 4e10  # lane-steps, some minutes' worth, for 25 subjects at the default error; in proportion beyond
 
@@ -74,7 +76,7 @@ class Estimate:
 
 def estimate(problem: Problem, values: Floats, purpose: Any, start: Modes | None = None) -> Estimate:
     """The likelihood of every task, from draws that nothing else has used."""
-    modes, others = choose_steps(problem, values, _BIAS_SHARE * problem.target, start)
+    modes, others = choose_steps(problem, values, _BIAS_SHARE * problem.target, start, corrected=True)
     return meet_target(tune(modes, others, values, purpose), values, purpose, problem.target)
 
 
@@ -82,7 +84,7 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
     """Samples until the total has the standard error `target`.
 
     Giving more draws to a task because its own weights look uneven would dilute its high values and keep its low ones.
-    So a small first round, which is dropped if it falls short, shares out the draws, and later rounds add to all alike.
+    So the pilot shares out the draws, a first round that falls far short is dropped, and later ones add to all alike.
     """
     problem = tuned.sampler.modes.problem
     options, n, goal = problem.options, len(problem.tasks), target**2
@@ -91,37 +93,31 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
     fixed = options.draws or (1 if options.particles and not options.mcse and not problem.d.any() else None)
     if fixed == 1 and not problem.d.any():
         tuned, fixed = _islands(tuned)
-    wanted, retuned, allocated = np.where(exact, 1, fixed or 1), np.zeros(n, np.int64), False
+    shares = np.maximum(problem.combine(values, tuned.sampler.modes.laplace)[1], 0.01)
+    planned = fixed or _first_draws(tuned.sampler, _forecast(tuned) * shares**2, _FIRST_AIM * goal)
+    wanted, repairs = np.where(exact, 1, planned), np.zeros(n, np.int64)
     with Progress("likelihood", "draws") as progress:
         tally = Tally.empty(n)
         for round_ in range(_ROUNDS):
             _top_up(tuned.sampler, tally, values, wanted, (purpose, round_), centres, exact, bool(fixed), progress)
             shares = problem.combine(values, tally.loglik + offsets)[1] * (np.isfinite(tally.shift) & ~exact)
-            shortfall = (tally.variance * shares**2).sum() / goal
+            own = tally.variance * shares**2 / goal
             # One weight that holds much of the total, in a heavy tail, says that the proposal missed something.
             heavy = (tally.ess < 0.1 * tally.draws) & (tally.pareto_k > 0.7) | (tally.ess < 0.02 * tally.draws)
-            # An error that rests on one task is no better known than its tail, and resampling shortens that of paths.
-            lone = (tally.variance * shares**2 > 0.7 * shortfall * goal) & (tally.ess < 0.5 * tally.draws)
-            lone &= problem.has_particles & (tuned.sampler.particles == 1) & (tally.pareto_k > 0.5) & allocated
-            retuned = np.maximum(retuned, lone)
-            heavy = (heavy | lone) & (retuned < 2) & (shares > 1e-3)
-            if fixed or round_ == _ROUNDS - 1 or (shortfall <= 1 and not heavy.any()):
+            heavy &= (repairs < 2) & (shares > 1e-3)
+            if fixed or round_ == _ROUNDS - 1 or (own.sum() <= 1 and not heavy.any()):
                 break
-            for again in range(2):
-                retune = np.flatnonzero(heavy & (retuned == again))
-                tuned = improve(tuned, values, retune, (purpose, round_), resample=again > 0)
-            retuned += heavy
-            if not allocated or heavy.any():
-                # Antithetic Sobol points have a fraction of the variance of independent ones.
-                guess = np.where(tuned.sampler.particles == 1, 0.25, 1.0) * tuned.variance
-                seen = np.where(heavy, 2 * guess, tally.variance * tally.draws)
-                planned = _allocate(tuned.sampler, (0.6 * seen + 0.4 * guess) * shares**2, _AIM * goal)
-                again_from_nothing = heavy if allocated else shares > 0
-                wanted = np.where(again_from_nothing, planned, tally.draws)
-                tally.replicates[again_from_nothing], allocated = 0, True
+            tuned = repair(tuned, values, np.flatnonzero(heavy), np.flatnonzero(repairs), (purpose, round_))
+            repairs += heavy
+            afresh = heavy | (shares > 0) & (round_ == 0 and own.sum() > _FAR_SHORT)
+            if afresh.any():
+                guess = _forecast(tuned)
+                seen = tally.variance * tally.draws / _evenness(tuned.sampler, tally.size)
+                per_draw = 0.6 * np.where(heavy, 2 * guess, seen) + 0.4 * guess
+                wanted = np.where(afresh, _allocate(tuned.sampler, per_draw * shares**2, _AIM * goal), tally.draws)
+                tally.replicates[afresh] = 0
             else:
                 # The exception is one task among many that alone holds much of the variance.
-                own = tally.variance * shares**2 / goal
                 boost = np.clip(own / max(0.05, 20 / n), 1, 8)
                 factor = np.clip((own / boost).sum() / _AIM, 1, 3)
                 wanted = _affordable(tuned.sampler, tally.draws * np.where(shares > 0, boost * factor, 1.0))
@@ -137,10 +133,34 @@ def _islands(tuned: Tuned) -> tuple[Tuned, int]:
     return replace(tuned, sampler=replace(tuned.sampler, particles=np.maximum(particles // parts, 1))), parts
 
 
+def _forecast(tuned: Tuned) -> Floats:
+    """Draws × variance in the smallest replicates. Antithetic Sobol points have a fraction of independent ones'."""
+    return np.where(tuned.sampler.particles == 1, 0.25, 1.0) * tuned.residual
+
+
+def _evenness(sampler: Sampler, size: Any) -> Floats:
+    """The further factor on that in replicates of `size`: typical of smooth weights."""
+    return np.where(sampler.particles == 1, np.clip(size / _LEAST_SIZE, 1, 32) ** -0.25, 1.0)
+
+
+def _least_replicates(problem: Problem) -> int:
+    """Few subjects need more each, for the error of the total to be well estimated."""
+    return 4 if len(problem.informative) >= 8 else 8 if len(problem.informative) >= 4 else 16
+
+
 def _allocate(sampler: Sampler, per_draw: Floats, variance: float) -> Indices:
-    """The draws that make Σ per_draw / draws equal to `variance` at least cost."""
-    cost = sampler.cost()
-    return _affordable(sampler, np.sqrt(per_draw / cost) * np.sqrt(per_draw * cost).sum() / variance)
+    """The draws that give the total `variance` at least cost."""
+    cost, evenness = sampler.cost(), np.ones(len(per_draw))
+    for _ in range(2):
+        draws = np.sqrt(evenness * per_draw / cost) * np.sqrt(evenness * per_draw * cost).sum() / variance
+        evenness = _evenness(sampler, draws / _least_replicates(sampler.modes.problem) / 1.5)
+    return _affordable(sampler, draws)
+
+
+def _first_draws(sampler: Sampler, per_draw: Floats, variance: float) -> Indices:
+    """The draws planned from the pilot, if they are few. Else a small round first measures the need."""
+    draws = _allocate(sampler, per_draw, variance)
+    return draws if (draws * sampler.particles).mean() <= 16 * _LEAST_DRAWS else np.ones_like(draws)
 
 
 def _affordable(sampler: Sampler, draws: Any) -> Indices:
@@ -165,28 +185,32 @@ def _top_up(
     """Adds replicates to `tally` until each task has the draws wanted. One with none yet may take a new size."""
     problem = sampler.modes.problem
     single = sampler.particles == 1
-    # Few subjects need more replicates each, for the error of the total to be well estimated.
-    least = 8 if len(problem.informative) > 3 else 16
-    size = np.clip(2 ** np.floor(np.log2(np.maximum(wanted / least, 1))), 32, 2 * SOBOL_POINTS).astype(np.int64)
+    least = _least_replicates(problem)
+    wanted = wanted if fixed else np.where(single & ~exact, np.maximum(wanted, _LEAST_DRAWS), wanted)
+    size = np.clip(2 ** np.floor(np.log2(np.maximum(wanted / least, 1))), _LEAST_SIZE, 2 * SOBOL_POINTS).astype(
+        np.int64
+    )
     size = np.where(single, size, np.where((problem.d > 0) & (centres is None), SLOTS, 1))
     tasks = np.flatnonzero(wanted > tally.draws)
     renewed = tasks[tally.replicates[tasks] == 0]
     tally.size[renewed], tally.replicates[renewed], tally.sums[renewed] = size[renewed], 0, 0
-    floor = np.where(exact, 1, 2 if fixed else np.where(tally.size == SLOTS, least // 2, least))
+    floor = np.where(
+        exact, 1, 2 if fixed else np.where(tally.size == SLOTS, max(least // 2, 4), np.maximum(least, 8 * ~single))
+    )
     more = np.maximum(-(-wanted // tally.size), floor) - tally.replicates
     count, keys = (more * tally.size)[tasks], problem.keys(*purpose)
     progress.extend(int(count.sum()))
     for batch in batches(count, most=int(np.clip(2e8 / sampler.cost(tasks).mean(), 1, 2**21)) if len(tasks) else 1):
         part = tasks[batch]
         given = None if centres is None else np.repeat(centres[part], count[batch], axis=0)
-        draws = sampler.draw(values, part, keys[part], tally.size[part], count[batch], given=given)
-        _add(tally, part, more[part], draws.log_weights)
+        draws = sampler.draw(values, part, keys[part], tally.size[part], count[batch], given=given, keep=("controls",))
+        _add(tally, part, more[part], draws)
         tally.lost[part] = draws.lost
         progress.advance(int(count[batch].sum()))
 
 
-def _add(tally: Tally, tasks: Indices, replicates: Indices, log_weights: Floats) -> None:
-    size = tally.size[tasks]
+def _add(tally: Tally, tasks: Indices, replicates: Indices, draws: Draws) -> None:
+    size, log_weights = tally.size[tasks], draws.log_weights
     count = size * replicates
     first = np.cumsum(count) - count
     top = np.maximum.reduceat(log_weights, first)
@@ -195,12 +219,15 @@ def _add(tally: Tally, tasks: Indices, replicates: Indices, log_weights: Floats)
         weights = np.exp(np.minimum(log_weights - np.repeat(shift, count), 300))
     if not np.isfinite(shift).all():
         weights[np.repeat(~np.isfinite(shift), count)] = 1.0
+    controls = np.where(np.repeat(np.isfinite(shift), count) & np.isfinite(draws.controls), draws.controls, 1.0)
     sizes = np.repeat(size, replicates)
-    means = np.add.reduceat(weights, np.cumsum(sizes) - sizes) / sizes
-    logs = np.log(np.maximum(means, 1e-3 * np.repeat(np.add.reduceat(weights, first) / count, replicates) + 1e-300))
-    tally.sums[tasks, :4] += np.add.reduceat(
-        np.stack([means, means**2, logs, logs**2], axis=1), np.cumsum(replicates) - replicates
-    )
+    means, controls = (np.add.reduceat(x, np.cumsum(sizes) - sizes) / sizes for x in (weights, controls))
+    # The defensive draws make even a perfect proposal's weights uneven. The controls share that error, and remove it.
+    first_replicate = np.cumsum(replicates) - replicates
+    level = np.repeat(np.add.reduceat(means, first_replicate) / np.add.reduceat(controls, first_replicate), replicates)
+    means -= level * (controls - 1)
+    logs = np.log(np.maximum(means, 1e-3 * level + 1e-300))
+    tally.sums[tasks, :4] += np.add.reduceat(np.stack([means, means**2, logs, logs**2], axis=1), first_replicate)
     tally.sums[tasks, 4] += np.add.reduceat(weights**2, first)
     # The tail is judged on a run of draws whose length many tasks share.
     length = np.minimum(2 ** np.floor(np.log2(count)), 8192).astype(np.int64)

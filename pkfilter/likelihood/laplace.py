@@ -33,7 +33,7 @@ def _log_curvature(modes: Modes, values: Floats, variant: Indices) -> Floats:
     i, j = np.triu_indices(d, 1)
     directions = _WIDTH * np.vstack([np.eye(d), np.eye(d)[i] + np.eye(d)[j]])
     stencil = np.vstack([np.zeros((1, d)), directions, -directions])
-    sampler = Sampler(modes, NO_PROPOSALS, np.zeros(n, np.int64), np.zeros(n), np.ones(n, np.int64))
+    sampler = Sampler(modes, NO_PROPOSALS, np.zeros(n, np.int64), np.zeros(n), *np.ones((2, n), np.int64))
     result = np.zeros(n)
     for part in batches(np.full(n, len(stencil) * d)):
         points = modes.effects[part, None] + stencil @ modes.factors[part].swapaxes(1, 2)

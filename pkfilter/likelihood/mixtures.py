@@ -9,14 +9,13 @@ import numpy as np
 
 from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
-from pkfilter.filters.records import SLOTS, Proposals
+from pkfilter.filters.records import FITTED_SLOTS, WIDE_SLOTS, Proposals
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import normalised
 
 FITTED = 6
 _EM_POINTS = 256
 _SQUARED_SHARE = 0.3
-_WIDE_SLOTS = 2
 _EM_STEPS = 4
 
 
@@ -54,7 +53,7 @@ def mode_mixtures(modes: Modes, others: Modes, tasks: Indices) -> Mixtures:
 def as_proposals(mixtures: Mixtures, dimensions: Indices) -> Proposals:
     order = np.argsort(-mixtures.shares, axis=1, kind="stable")
     shares, means, covariances = (array[np.arange(len(order))[:, None], order] for array in mixtures)
-    used, free = shares > 1e-3, SLOTS - _WIDE_SLOTS - 1
+    used, free = shares > 1e-3, FITTED_SLOTS
     counts = np.where(used, np.maximum(np.floor(shares * free), 1), 0).astype(np.int64)
     counts[:, 0] += free - counts.sum(axis=1)
     centre, spread = _pooled(Mixtures(shares, means, covariances))
@@ -63,7 +62,7 @@ def as_proposals(mixtures: Mixtures, dimensions: Indices) -> Proposals:
     covariances = np.concatenate([spread[:, None], (widening * spread)[:, None], covariances], axis=1)
     roots = np.linalg.cholesky(np.linalg.inv(covariances)).swapaxes(2, 3)
     fitted = 2 + (np.arange(free)[:, None] >= np.cumsum(counts, axis=1)[:, None]).sum(axis=2)
-    slots = np.hstack([fitted, np.tile([1] * _WIDE_SLOTS + [0], (len(fitted), 1))])
+    slots = np.hstack([fitted, np.tile([1] * WIDE_SLOTS + [0], (len(fitted), 1))])
     return Proposals(
         np.ascontiguousarray(slots), np.ascontiguousarray(np.concatenate([roots, means[..., None]], axis=3))
     )

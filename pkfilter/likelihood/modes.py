@@ -18,6 +18,7 @@ ITERATIONS = 60
 _START_DISTANCE = 2.5  # of other starting points, in prior standard deviations
 _STARTED_EFFECTS = 10
 _PROBED_TASKS = 2
+_HEADING_BACK = 0.5  # a gain left at which a search shows whether it leads to the known mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +84,17 @@ class Modes:
         return replace(self, **changed)
 
     def solve(
-        self, values: Floats, precision: float, iterations: int = ITERATIONS, variant: Indices | int = 0
+        self,
+        values: Floats,
+        precision: float,
+        iterations: int = ITERATIONS,
+        variant: Indices | int = 0,
+        held: bool = False,
     ) -> "Modes":
-        """The modes at `values[variant]`, searched from these until a step would gain less than `precision`."""
+        """The modes at `values[variant]`, searched from these until a step would gain less than `precision`.
+
+        With `held`, the effects stay where they are.
+        """
         problem, (n, d) = self.problem, self.effects.shape
         frames = np.zeros((n, d, d + 1))
         frames[:] = np.eye(d, d + 1)
@@ -98,6 +107,7 @@ class Modes:
             terms=self.starts[:-1],
             iterations=iterations,
             precision=precision,
+            held=held,
         )
         summaries = self.launcher.run(
             jobs, value_rows(problem.spec, values), Anchors(effects, effects, paths, frames, terms)
@@ -126,47 +136,49 @@ def start_modes(problem: Problem, grid: Grid, tasks: Indices) -> Modes:
     return Modes(problem, problem.launcher(grid), tasks, effects, paths, frames, laplace, np.zeros(kicks))
 
 
-def search_widely(modes: Modes, values: Floats) -> tuple[Modes, Modes]:
+def search_widely(modes: Modes, values: Floats, precision: float = 1e-2) -> tuple[Modes, Modes]:
     """Searches again from points along each axis. Returns each task's best mode, and its other modes that matter.
 
     Tasks with no mode yet are searched, and those that fit worst. If a second mode turns up, as when absorption and
-    elimination can swap, or if the model has heavy tails, all are.
+    elimination can swap, all are. So they are where heavy tails or kinks make modes likely, or a search is cheap.
     """
     problem = modes.problem
     tasks = np.flatnonzero(problem.d)
     if not len(tasks):
         return modes, modes.take(tasks)
-    if not problem.spec.degrees_of_freedom and len(tasks) > _PROBED_TASKS:
+    is_plain = not (problem.spec.degrees_of_freedom or problem.has_kinks)
+    if is_plain and problem.has_particles and len(tasks) > _PROBED_TASKS:
         pushed = np.diff(np.concatenate([[0], np.cumsum(np.nan_to_num(modes.paths**2).sum(axis=1))])[modes.starts])
         expected = problem.d + problem.has_particles * problem.timeline.n_observations[problem.subject]
         oddness = ((modes.effects**2).sum(axis=1) + pushed - expected) / np.sqrt(2 * np.maximum(expected, 1))
         oddness = np.where(np.isfinite(modes.laplace), oddness, np.inf)[tasks]
         odd = oddness > 4
         odd[np.argsort(-oddness)[:_PROBED_TASKS]] = True
-        best, others, found = _search(modes, values, tasks[odd])
+        best, others, found = _search(modes, values, tasks[odd], precision)
         if not found or odd.all():
             return best, others
-    return _search(modes, values, tasks)[:2]
+    return _search(modes, values, tasks, precision)[:2]
 
 
-def _search(modes: Modes, values: Floats, tasks: Indices) -> tuple[Modes, Modes, bool]:
+def _search(modes: Modes, values: Floats, tasks: Indices, precision: float) -> tuple[Modes, Modes, bool]:
     counts = 2 * np.minimum(modes.problem.d[tasks], _STARTED_EFFECTS)
     owner, start = np.repeat(tasks, counts), ragged_range(counts)
     trials = start_modes(modes.problem, modes.grid, owner)
     trials.effects[np.arange(len(owner)), start // 2] = _START_DISTANCE * (1 - 2 * (start % 2))
-    trials = trials.solve(values, 1e-2)
 
     def apart(first: Modes, entries: Indices, points: Floats) -> np.ndarray:
         frames = first.frames[entries]
         return (np.einsum("tij,tj->ti", frames[:, :, :-1], points - frames[:, :, -1]) ** 2).sum(axis=1) > 6
 
-    centres = trials.frames[:, :, -1]
-    alive = np.isfinite(trials.laplace) & (apart(modes, owner, centres) | ~np.isfinite(modes.laplace[owner]))
-    if not alive.any():
-        return modes, modes.take(tasks[:0]), False
+    for wanted in (_HEADING_BACK, precision):
+        trials = trials.solve(values, wanted)
+        elsewhere = apart(modes, trials.tasks, trials.frames[:, :, -1]) | ~np.isfinite(modes.laplace[trials.tasks])
+        if not (alive := np.isfinite(trials.laplace) & elsewhere).any():
+            return modes, modes.take(tasks[:0]), False
+        trials = trials.take(np.flatnonzero(alive))
     # Pool the old modes with the new, and let each task keep the distinct ones in order of mass.
-    concerned = np.unique(owner[alive])
-    old, new = modes.take(concerned), trials.take(np.flatnonzero(alive))
+    concerned = np.unique(trials.tasks)
+    old, new = modes.take(concerned), trials
     names = ("tasks", "effects", "paths", "frames", "laplace", "terms")
     joined: dict[str, Any] = {name: np.concatenate([getattr(old, name), getattr(new, name)]) for name in names}
     pool = replace(old, **joined)

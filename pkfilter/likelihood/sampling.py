@@ -11,11 +11,12 @@ from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.launch import NO_OUTPUT
 from pkfilter.filters.paths import split_jobs, value_rows
-from pkfilter.filters.records import GIVEN, LANES, LINEAGES, LOST_SHARE, PROPOSED, Proposals
+from pkfilter.filters.records import GAINS, GIVEN, LANES, LINEAGES, LOST_PATHS, PROPOSED, Proposals
 from pkfilter.likelihood.modes import Modes
 
 _MOST_AT_ONCE = 2**21  # draws held in memory
 _ITERATIONS = 12
+_LONGEST_TAPE = 2**15  # rows, of a kilobyte each
 _JOB_WORK = 500_000  # lane-steps; longer jobs are split so that threads can share them
 
 
@@ -24,11 +25,13 @@ class Draws:
     """The draws of each entry, joined. A replayed draw has a weight for each of its lineages."""
 
     log_weights: Floats
+    controls: Floats  # see Output
     effects: Floats
     lineages: NDArray[np.int32]
     lineage_starts: Indices
     records: Floats
     lost: Floats  # by entry, the share of paths that became undefined
+    gains: Floats  # by entry, how far the draws' last traces were from their likeliest paths, in log density
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +43,10 @@ class Sampler:
     proposal: Indices
     strength: Floats
     particles: Indices
+    passes: Indices  # the traces of each draw, where it has a guide of its own
 
     def take(self, entries: Indices) -> "Sampler":
-        chosen = {name: getattr(self, name)[entries] for name in ("proposal", "strength", "particles")}
+        chosen = {name: getattr(self, name)[entries] for name in ("proposal", "strength", "particles", "passes")}
         return replace(self, modes=self.modes.take(entries), **chosen)
 
     def changed(self, entries: Indices, **new: Any) -> "Sampler":
@@ -56,9 +60,16 @@ class Sampler:
         """Whether a posterior may have kinks, or paths so far from Gaussian that the guide fails."""
         return (self.strength < 1) | self.modes.problem.has_kinks
 
+    def traces(self, entries: Any = slice(None)) -> Indices:
+        """The passes that each draw takes for its own guide. With no effects the shared guide is already that."""
+        modes = self.modes
+        tape = modes.grid.n_steps[modes.subjects[entries]] * modes.problem.compiled.layout.n_segment_rows
+        wanted = (self.particles[entries] == 1) & (modes.problem.d[modes.tasks[entries]] > 0)
+        return self.passes[entries] * (wanted & (tape > 0) & (tape <= _LONGEST_TAPE))
+
     def cost(self, entries: Any = slice(None)) -> Indices:
         """The work of one draw."""
-        return self.modes.launcher.cost[self.modes.subjects[entries]] * self.particles[entries]
+        return self.modes.launcher.cost[self.modes.subjects[entries]] * (self.particles[entries] + self.traces(entries))
 
     def draw(
         self,
@@ -94,6 +105,7 @@ class Sampler:
             iterations=0 if precision is None else _ITERATIONS,
             precision=precision or 0.0,
             strength=self.strength[entries],
+            traces=self.traces(entries),
             proposal=self.proposal[entries],
             source=PROPOSED if given is None else GIVEN,
             paired=paired,
@@ -104,6 +116,8 @@ class Sampler:
             draws=first * paths,
         )
         out = NO_OUTPUT._replace(log_weights=np.empty(total * paths))
+        if "controls" in keep:
+            out = out._replace(controls=np.zeros(total))
         if given is not None or "effects" in keep:
             jobs["effects"] = first
             out = out._replace(effects=np.zeros((total, modes.effects.shape[1])) if given is None else given)
@@ -123,10 +137,9 @@ class Sampler:
         work = launcher.cost[jobs["subject"]] * (paths if replay else particles) * unit
         pieces = split_jobs(jobs, unit * np.maximum(_JOB_WORK // work, 1))
         summaries = launcher.run(pieces, value_rows(problem.spec, values), modes.anchors, self.proposals, out)
-        lost = np.add.reduceat(
-            summaries[:, LOST_SHARE] * (pieces["stop"] - pieces["start"]), np.flatnonzero(pieces["start"] == 0)
-        )
-        return Draws(out.log_weights, out.effects, out.lineages, jobs["lineages"], out.records, lost / count)
+        means = np.add.reduceat(summaries, np.flatnonzero(pieces["start"] == 0)).T / count
+        kept = (out.effects, out.lineages, jobs["lineages"], out.records)
+        return Draws(out.log_weights, out.controls, *kept, means[LOST_PATHS], means[GAINS])
 
 
 def batches(count: Indices, *alike: NDArray[Any], most: int = _MOST_AT_ONCE) -> Iterator[Indices]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pkfilter.filters.grid import Floats, Grid, even_grid, graded_grid
-from pkfilter.filters.timescales import measure, noisy_states, with_burn_in
+from pkfilter.filters.timescales import measure, with_burn_in
 from pkfilter.likelihood.modes import Modes, search_widely, start_modes
 from pkfilter.likelihood.problem import Problem
 
@@ -24,80 +24,115 @@ _ROUNDS = 6
 _ITERATIONS = 200
 _MOST_GROWTH = 4
 _DRIFT_SHARE = 0.25
+_CORRECTION_GAIN = 2.5  # small errors of one sign in many subjects extrapolate well, so subtraction removes most
 
 
-def choose_steps(problem: Problem, values: Floats, bias: float, start: Modes | None = None) -> tuple[Modes, Modes]:
+def choose_steps(
+    problem: Problem, values: Floats, bias: float, start: Modes | None = None, corrected: bool = False
+) -> tuple[Modes, Modes]:
     """Modes on a grid whose error in the total is estimated to be under `bias`, and the tasks' lesser modes.
 
-    `start` gives effects to search from.
+    `start` gives effects to search from. With `corrected`, the caller will subtract the modes' `step_errors`.
     """
-    modes = _first_modes(problem, values, start)
+    precision = _precision(problem, bias)
+    modes = _first_modes(problem, values, start, precision)
     if (problem.table.ss == 1).any() and problem.has_particles:
-        modes = _first_modes(problem, values, modes)  # the burn-in, now for each subject's own half-life
-    modes, others = search_widely(modes, values)
-    return refine(modes, values, bias), others
+        modes = _first_modes(problem, values, modes, precision)  # the burn-in, now for each subject's own half-life
+    modes, others = search_widely(modes, values, precision)
+    return refine(modes, values, bias, corrected), others
 
 
-def refine(modes: Modes, values: Floats, bias: float) -> Modes:
-    """The modes on a grid with a tighter tolerance and more steps, as far as `bias` needs them."""
+def _precision(problem: Problem, bias: float) -> float:
+    """The determinant changes in proportion to the distance from the mode, the root of the gain that is left."""
+    checked = problem.options.dt is None and problem.compiled.layout.has_steps
+    return min(bias**2 / len(problem.informative) / 50, PRECISION) if checked else PRECISION
+
+
+def refine(modes: Modes, values: Floats, bias: float, corrected: bool = False) -> Modes:
+    """Solved `modes`, on a grid with a tighter tolerance and more steps, as far as `bias` needs them."""
     problem, layout = modes.problem, modes.problem.compiled.layout
-    shares = problem.combine(values, modes.laplace)[1]
-
-    def change(new: Floats, old: Floats) -> Floats:
-        with np.errstate(invalid="ignore"):
-            return np.nan_to_num(new - old, posinf=0, neginf=0)
-
-    def size(errors: Floats) -> float:
-        """Errors of one sign add up. Those of mixed signs need not cancel at other parameter values."""
-        return max(abs(float(shares @ errors)), float(np.linalg.norm(shares * errors)))
-
+    precision, shares = _precision(problem, bias), problem.combine(values, modes.laplace)[1]
     while layout.is_adaptive and not layout.is_euler and modes.grid.tolerance > _TIGHTEST_TOLERANCE:
-        tighter = modes.on(replace(modes.grid, tolerance=modes.grid.tolerance / 10)).solve(values, np.inf)
-        if size(change(tighter.laplace, modes.laplace)) < _DRIFT_SHARE * bias:
+        tighter = replace(modes, launcher=problem.launcher(replace(modes.grid, tolerance=modes.grid.tolerance / 10)))
+        if _size(shares * _change(tighter.solve(values, np.inf).laplace, modes.laplace)) < _DRIFT_SHARE * bias:
             break
-        modes = tighter
+        modes = tighter.solve(values, precision, _ITERATIONS)
     if problem.options.dt is not None or not layout.has_steps:
         return modes
-    allowed = bias / np.sqrt(len(problem.informative))
-    # The determinant changes in proportion to the distance from the mode, which is the root of the gain that is left.
-    precision = min(allowed**2 / 50, PRECISION)
-    modes = modes.solve(values, precision, _ITERATIONS)
-    strikes = np.zeros(len(shares))
+    modes, errors = _add_steps(modes, values, shares, bias, _CORRECTION_GAIN if corrected else 1.0)
+    return replace(modes.solve(values, precision, _ITERATIONS) if problem.has_kinks else modes, step_errors=errors)
+
+
+def _change(new: Floats, old: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        change = new - old
+    return np.where(np.isfinite(change), change, 0.0)
+
+
+def _size(errors: Floats, discount: float = 1.0) -> float:
+    """Errors of one sign add up. Those of mixed signs need not cancel at other parameter values."""
+    return max(abs(float(errors.sum())) / discount, float(np.sqrt(errors @ errors)))
+
+
+def _add_steps(modes: Modes, values: Floats, shares: Floats, bias: float, discount: float) -> tuple[Modes, Floats]:
+    """The modes on a grid that is fine enough, and by task the error that is left.
+
+    A mode on a kink has a determinant that jumps from search to search, so there grids are compared at held effects.
+    """
+    problem = modes.problem
+    held, precision = problem.has_kinks, _precision(problem, bias)
+
+    def solved(start: Modes, held: bool = held) -> Modes:
+        return start.solve(values, precision, _ITERATIONS, held=held)
+
+    allowed, strikes = bias / np.sqrt(len(problem.informative)), np.zeros(len(shares))
     earlier: tuple[Any, Any] = (np.inf, np.inf)
+    modes = solved(modes) if held else modes
     for _ in range(_ROUNDS):
-        finer = modes.on(modes.grid.with_steps(2 * modes.grid.steps)).solve(values, precision, _ITERATIONS)
-        errors, steps = change(modes.laplace, finer.laplace) * 4 / 3, modes.grid.n_steps[problem.subject]
-        # A difference that more steps do not shrink comes from a kink or a second mode, and is left alone.
+        finer = solved(modes.on(modes.grid.with_steps(2 * modes.grid.steps)))
+        errors, steps = _change(modes.laplace, finer.laplace) * 4 / 3, modes.grid.n_steps[problem.subject]
+        # A difference that more steps do not shrink comes from a second mode, and is left alone.
         strikes += (steps > 1.5 * earlier[0]) & (np.abs(errors) > 0.7 * earlier[1])
         earlier, heeded = (steps, np.abs(errors)), strikes < 2
+        if _size(shares * errors * heeded, discount) < bias / 2:
+            return modes, errors * heeded
         limit, grid = modes.laplace - errors, _next_grid(modes, finer, errors, shares * heeded, allowed)
-        modes = modes.on(grid).solve(values, precision, _ITERATIONS)
-        left = change(modes.laplace, limit) * heeded
-        # The limit is itself known to about a tenth of the error that it was extrapolated from.
-        if size(errors * heeded) < 10 * bias:
-            if size(left) < bias:
-                return replace(modes, step_errors=left)
-            allowed *= np.clip(0.8 * bias / size(left), 0.25, 1)
-    return modes
+        # The limit is itself known to about a tenth of the error that it was extrapolated from, and cannot
+        # judge a grid that is finer than those two.
+        if _size(shares * errors * heeded) >= 10 * bias or grid.steps.sum() > finer.grid.steps.sum():
+            modes = solved(solved(finer.on(grid), False)) if held else solved(finer.on(grid))
+            continue
+        modes = solved(finer.on(grid))
+        left = _change(modes.laplace, limit) * heeded
+        if (size := _size(shares * left, discount)) < bias:
+            return modes, left
+        allowed *= np.clip(0.8 * bias / size, 0.25, 1)
+    return modes, 0 * shares
 
 
-def _first_modes(problem: Problem, values: Floats, start: Modes | None) -> Modes:
+def _first_modes(problem: Problem, values: Floats, start: Modes | None, precision: float) -> Modes:
     timeline, layout, dt = problem.timeline, problem.compiled.layout, problem.options.dt
     grid, scales = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf), None
-    if layout.has_steps and noisy_states(problem.binding.spec) and (dt is None or problem.table.ss.any()):
+    if layout.has_steps and problem.binding.spec.random_states(starts=False) and (dt is None or problem.table.ss.any()):
         normals = np.zeros((problem.table.n_subjects, problem.d.max()))
         if start is not None:
             normals[problem.subject] = start.effects
         scales = measure(problem.compiled, timeline, values, problem.launcher(grid).threads, normals)
         grid = even_grid(with_burn_in(timeline, scales, True), layout, _FIRST_TOLERANCE, dt or np.inf)
-        grid = grid if dt else graded_grid(grid, scales.memory, _DENSITY)
+        grid = grid if dt else _first_grid(grid, scales.memory)
     modes = start_modes(problem, grid, problem.tasks)
     if problem.options.filter == "bootstrap" and layout.is_euler and not problem.d.any():
         return replace(modes, values=values)  # no guide, proposal or step needs them
-    modes = (modes if start is None else replace(modes, effects=start.effects)).solve(values, 100 * PRECISION)
-    if scales is not None and dt is None and ((precise := _precision_times(modes)) < scales.memory).any():
-        modes = modes.on(graded_grid(grid, np.minimum(scales.memory, precise), _DENSITY))
-    return modes.solve(values, PRECISION)
+    modes = (modes if start is None else replace(modes, effects=start.effects)).solve(values, precision, _ITERATIONS)
+    if scales is None or dt is not None or not ((precise := _precision_times(modes)) < scales.memory).any():
+        return modes
+    return modes.on(_first_grid(grid, np.minimum(scales.memory, precise))).solve(values, precision, _ITERATIONS)
+
+
+def _first_grid(grid: Grid, memory: Floats) -> Grid:
+    """Where memory is very short, as in a stiff model, steps lengthen faster. Their error then asks for any more."""
+    graded = graded_grid(grid, memory, _DENSITY)
+    return graded.with_steps(np.minimum(graded.steps, 3 + graded.steps // 4))
 
 
 def _precision_times(modes: Modes) -> Floats:

@@ -65,7 +65,9 @@ class Surface:
     def rough_and_ready(cls, modes: Modes) -> "Surface":
         """Few draws from the Laplace approximation: enough to find the way from a poor start."""
         draws = np.full(len(modes.tasks), 32)
-        return cls(Tuned(plain_sampler(modes), 0.0 * draws, modes.take(modes.tasks[:0])), draws, draws, "approach")
+        return cls(
+            Tuned(plain_sampler(modes), 0.0 * draws, 0.0 * draws, modes.take(modes.tasks[:0])), draws, draws, "approach"
+        )
 
     @classmethod
     def plan(

@@ -28,8 +28,10 @@ from pkfilter.likelihood.sampling import Sampler, batches, normalised
 _PILOT = 128
 _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
 _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
-_GUIDE_FAILS = 1.5  # the variance of the log weights, at fixed effects, above which paths are resampled
-_GUIDE_IN_DOUBT = 0.15  # the same where it fails for many other subjects, or a refitted proposal has not helped
+_FAR_TRACE = 0.2  # a mean gain above which one pass leaves the draws' own guides too far off
+_GUIDE_FAILS = 2.5  # the variance of the log weights, at fixed effects, above which paths are resampled
+_GUIDE_IN_DOUBT = 0.5  # the same where a refitted proposal has not helped
+_GUIDE_SUSPECT = 0.15  # the same where it fails for many other subjects
 _MANY = 0.15
 _LARGE = 4000  # steps in all, beyond which an optimiser cannot afford to resample where it need not
 _STILL_UNEVEN, _HOPELESS = 6.0, 60.0  # relative variances after refitting
@@ -43,10 +45,14 @@ _MOST_EFFECTS_FOR_A_MIXTURE = 8
 
 @dataclass(frozen=True, eq=False)
 class Tuned:
-    """A sampler for every task, and the relative variance of one draw's weight under it."""
+    """A sampler for every task, and the relative variance of one draw's weight under it.
+
+    `residual` is the part of that which the weight's control leaves.
+    """
 
     sampler: Sampler
     variance: Floats
+    residual: Floats
     others: Modes
 
 
@@ -55,26 +61,30 @@ def plain_sampler(modes: Modes) -> Sampler:
     n, d = modes.effects.shape
     dimensions, proposal = np.unique(modes.problem.d, return_inverse=True)
     proposals = as_proposals(laplace_mixtures(len(dimensions), d), dimensions)
-    return Sampler(modes, proposals, proposal, np.ones(n), np.ones(n, np.int64))
+    return Sampler(modes, proposals, proposal, np.ones(n), *np.ones((2, n), np.int64))
 
 
 def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool = False) -> Tuned:
     """With `smooth`, for an optimiser, resampling is a last resort, and proposals are refitted sooner."""
     problem, options = modes.problem, modes.problem.options
     n, d = modes.effects.shape
-    tuned = Tuned(plain_sampler(modes), np.zeros(n), others)
+    tuned = Tuned(plain_sampler(modes), np.zeros(n), np.zeros(n), others)
     if not problem.has_particles and not d:
         return tuned
     if problem.has_particles and (options.filter == "bootstrap" or options.particles is not None):
         return improve(tuned, values, problem.tasks, purpose, resample=True)
-    spread = np.zeros(n)
+    spread, fitted = np.zeros(n), slice(_PILOT * 3 // 8)
     for tasks in batches(np.full(n, _PILOT)):
-        draws = tuned.sampler.draw(values, tasks, problem.keys(purpose, "pilot")[tasks], _PILOT, _PILOT)
-        log_weights = draws.log_weights.reshape(len(tasks), _PILOT)
-        tuned.variance[tasks] = normalised(log_weights)[1].var(axis=1)
+        draws = tuned.sampler.draw(
+            values, tasks, problem.keys(purpose, "pilot")[tasks], _PILOT, _PILOT, keep=("controls",)
+        )
+        log_weights, controls = (array.reshape(len(tasks), _PILOT) for array in (draws.log_weights, draws.controls))
+        weights = normalised(log_weights)[1]
+        tuned.variance[tasks] = weights.var(axis=1)
+        tuned.residual[tasks] = (weights - controls).var(axis=1)
+        tuned.sampler.passes[tasks] += draws.gains > _FAR_TRACE
         # A guide that misses rare, heavy paths shows no large weights, but it does show many small ones.
-        with np.errstate(invalid="ignore"):
-            spread[tasks] = np.nan_to_num(log_weights[:, : _PILOT * 3 // 8].var(axis=1), nan=np.inf)
+        spread[tasks] = _spread(log_weights[:, fitted], controls[:, fitted])
     suspect = not problem.has_particles and (tuned.variance > _UNEVEN).mean() > 0.05
     uneven = _SUSPECT if suspect else _UNEVEN * (0.7 if smooth else 1)
     poor = (tuned.variance > uneven) | (spread > _GUIDE_FAILS) | ~np.isfinite(modes.laplace)
@@ -86,7 +96,7 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
         if smooth and (len(failing) <= 2 * _MANY * n or n < 4 or is_large):
             failing = tasks[:0]
         elif len(failing) > _MANY * n:
-            failing = np.flatnonzero(_path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_IN_DOUBT)
+            failing = np.flatnonzero(_path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_SUSPECT)
     tuned = improve(
         improve(tuned, values, failing, purpose, resample=True), values, np.setdiff1d(tasks, failing), purpose
     )
@@ -98,7 +108,7 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
         stubborn = stubborn[_path_variance(tuned.sampler, values, stubborn, purpose) > _GUIDE_IN_DOUBT]
     if len(stubborn) > _MANY * n and not (smooth and is_large):
         rest = np.flatnonzero(single)
-        stubborn = rest[_path_variance(tuned.sampler, values, rest, purpose) > _GUIDE_IN_DOUBT]
+        stubborn = rest[_path_variance(tuned.sampler, values, rest, purpose) > _GUIDE_SUSPECT]
     elif smooth:
         stubborn = stubborn[tuned.variance[stubborn] > _HOPELESS]
     return improve(tuned, values, stubborn, purpose, resample=True)
@@ -109,6 +119,7 @@ def improve(tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, resample
     if not len(tasks):
         return tuned
     sampler, problem, variance = tuned.sampler, tuned.sampler.modes.problem, tuned.variance.copy()
+    changed = np.isin(problem.tasks, tasks)
     if resample and problem.has_particles:
         sampler, variance[tasks] = _hold_contest(sampler, values, tasks, purpose), _FILTER_VARIANCE
     if problem.options.effects == "importance":
@@ -119,7 +130,17 @@ def improve(tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, resample
             chosen = tasks[batch]
             start = mode_mixtures(sampler.modes, tuned.others, chosen)
             sampler, variance[chosen] = _adapt(sampler, values, chosen, start, int(counts[batch[0]]), purpose)
-    return replace(tuned, sampler=sampler, variance=variance)
+    return replace(tuned, sampler=sampler, variance=variance, residual=np.where(changed, variance, tuned.residual))
+
+
+def repair(tuned: Tuned, values: Floats, tasks: Indices, refitted: Indices, purpose: Any) -> Tuned:
+    """For `tasks` with rare, heavy weights: a better guide and proposal, or resampling if those have failed."""
+    doubted = np.intersect1d(tasks, refitted)
+    tuned = replace(tuned, sampler=tuned.sampler.changed(tasks, passes=tuned.sampler.passes[tasks] + 1))
+    if tuned.sampler.modes.problem.has_particles and len(doubted):
+        single = tuned.sampler.changed(doubted, strength=1.0, particles=1)
+        doubted = doubted[_path_variance(single, values, doubted, purpose) > _GUIDE_IN_DOUBT]
+    return improve(improve(tuned, values, doubted, purpose, True), values, np.setdiff1d(tasks, doubted), purpose)
 
 
 def _path_variance(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Floats:
@@ -129,10 +150,20 @@ def _path_variance(sampler: Sampler, values: Floats, tasks: Indices, purpose: An
     effects = modes.frames[tasks, None, :, -1] + normals @ modes.factors[tasks].swapaxes(1, 2)
     given = np.repeat(effects.reshape(len(tasks) * points, -1), paths, axis=0)
     keys = modes.problem.keys(purpose, "guide")[tasks]
-    draws = sampler.draw(values, tasks, keys, points * paths, points * paths, given=given, paired=False)
-    with np.errstate(invalid="ignore"):
-        variance = draws.log_weights.reshape(len(tasks), points, paths).var(axis=2, ddof=1)
-    return np.median(np.nan_to_num(variance, nan=np.inf), axis=1)
+    draws = sampler.draw(
+        values, tasks, keys, points * paths, points * paths, given=given, paired=False, keep=("controls",)
+    )
+    shape = (len(tasks), points, paths)
+    return np.median(_spread(draws.log_weights.reshape(shape), draws.controls.reshape(shape)), axis=1)
+
+
+def _spread(log_weights: Floats, controls: Floats) -> Floats:
+    """Their variance along the last axis, from two quantiles. The tails of bridges are meant to weigh little."""
+    tenth = round(0.1 * log_weights.shape[-1] + 0.1)
+    with np.errstate(all="ignore"):
+        ordered = np.sort([log_weights, log_weights - np.log(controls)])
+        widths = np.fmin.reduce(ordered[..., -tenth] - ordered[..., tenth - 1])
+    return np.where(np.isnan(widths), np.inf, (widths / 2.6) ** 2)
 
 
 def _hold_contest(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Sampler:

@@ -155,6 +155,14 @@ class Spec:
         """Whether the path is random, given the effects."""
         return any(state.diffusion or isinstance(state.initial, Law) for state in self.states)
 
+    def random_states(self, starts: bool = True) -> list[int]:
+        """The states that system noise reaches, directly or through a drift. With `starts`, random initial ones too."""
+        states = {leaf("state", state.name): state for state in self.states}
+        reached = {x for x, s in states.items() if s.diffusion or (starts and isinstance(s.initial, Law))}
+        for _ in states:
+            reached |= {x for x, state in states.items() if state.drift.leaves & reached}
+        return [i for i, x in enumerate(states) if x in reached]
+
     def parameter(self, name: str) -> Parameter:
         for parameter in self.parameters:
             if parameter.name == name:
