@@ -24,6 +24,7 @@ from pkfilter.kernels.native import kernel, log
 
 # The columns of Tape.bridges. A kick that opens no gap has the rank −1. A cosine and a sine follow for each noise.
 RANK, SKEW, TAIL, FIRST_TURN = range(4)
+_LEAST_SHARE = 0.02  # of a gap's last noise, so that the rotations follow the parameters smoothly
 _MOST_SKEW = 0.15
 _TAIL, _ONE_SIDED_TAIL = 0.012, 0.15
 
@@ -53,19 +54,21 @@ def plan_bridges(at: Any, tape: Tape, strength: float) -> None:
             pull[i] /= tape.guide[kick, i, i]
             for j in range(i + 1, size):
                 pull[j] -= pull[i] * tape.guide[kick, i, j]
-        if seen:  # the last noise always has some share, so that the rotations follow the parameters smoothly
-            at.n_bridges, spread, pull[noises - 1] = at.n_bridges + 1, 0.0, pull[noises - 1] + 1e-6
+        if seen:
+            at.n_bridges += 1
         elif at.n_bridges:
             bridges[kick + 1, RANK] = -1
         for i in range(noises - 1, -1, -1):
-            later, spread = spread, math.sqrt(spread * spread + pull[i] * pull[i])
-            usable = 0 < spread < math.inf
-            bridges[kick, FIRST_TURN + 2 * i] = pull[i] / spread if usable else 0.0
-            bridges[kick, FIRST_TURN + 2 * i + 1] = later / spread if usable else 1.0
+            cosine, sine, whole = 0.0, 1.0, math.sqrt(spread * spread + pull[i] * pull[i])
+            if seen and i == noises - 1:
+                cosine, sine, spread = 1.0, 0.0, _LEAST_SHARE + (pull[i] if abs(pull[i]) < math.inf else 0.0)
+            elif 0 < whole < math.inf:
+                cosine, sine, spread = pull[i] / whole, spread / whole, whole
+            bridges[kick, FIRST_TURN + 2 * i], bridges[kick, FIRST_TURN + 2 * i + 1] = cosine, sine
         for j in range(size):
             pull[size + j] = pull[j]
         # The square of the spread is the share of the variance at the observation that the observation removes.
-        share = min(spread, 1.0) if spread > 0 else 0.0
+        share = min(max(spread, -1.0), 1.0)
         skew = min(max(skewness * share**3 / 6, -_MOST_SKEW), _MOST_SKEW)
         bridges[kick, RANK], bridges[kick, SKEW] = at.n_bridges - 1, skew
         bridges[kick, TAIL] = skew * skew / 2 + (_TAIL + _ONE_SIDED_TAIL * one_sided) * share * share
