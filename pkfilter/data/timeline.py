@@ -65,6 +65,11 @@ class Timeline:
     def n_observations(self) -> Indices:
         return self.count(self.operations["kind"] == OBSERVE)
 
+    @cached_property
+    def has_steady_state(self) -> bool:
+        kind = self.operations["kind"]
+        return bool(((kind == STEADY_STATE) | (kind == ADD_STEADY_STATE)).any())
+
     def count(self, weights: NDArray[Any]) -> Indices:
         """The sum over each subject's operations."""
         return np.bincount(self.subject, weights, len(self.offsets) - 1).astype(np.int64)

@@ -20,7 +20,8 @@ from pkfilter.filters.guide import (
 )
 from pkfilter.filters.records import Machine, Tape
 from pkfilter.kernels.layout import BRIDGE, LOG_INPUT, LOG_WEIGHT
-from pkfilter.kernels.native import kernel, log
+from pkfilter.kernels.linking import kernel, vectorised
+from pkfilter.kernels.native import log
 
 # The columns of Tape.bridges. A kick that opens no gap has the rank −1. A cosine and a sine follow for each noise.
 RANK, SKEW, TAIL, FIRST_TURN = range(4)
@@ -74,7 +75,7 @@ def plan_bridges(at: Any, tape: Tape, strength: float) -> None:
         bridges[kick, TAIL] = skew * skew / 2 + (_TAIL + _ONE_SIDED_TAIL * one_sided) * share * share
 
 
-@kernel
+@vectorised
 def open_bridge(m: Machine, skew: float, tail: float) -> None:
     """Bends the normal numbers in the row BRIDGE by a cubic, which rises everywhere since skew² < 3 tail."""
     lanes = m.lanes
@@ -87,7 +88,7 @@ def open_bridge(m: Machine, skew: float, tail: float) -> None:
         lanes[LOG_INPUT, lane] += gain
 
 
-@kernel
+@vectorised
 def turn(m: Machine, row: int, cosine: float, sine: float) -> None:
     """Gives the normal numbers in `row` their share of the bridge."""
     lanes = m.lanes

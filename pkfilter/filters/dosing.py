@@ -24,14 +24,14 @@ from pkfilter.kernels.layout import (
     RATE,
     TIME,
 )
-from pkfilter.kernels.native import kernel, part
+from pkfilter.kernels.linking import kernel, vectorised
 
 INF = math.inf
 NAN = math.nan
 NO_STEADY_STATE = 2.0**-20  # marks LOST without making the path undefined
 
 
-@kernel
+@vectorised
 def settle(m: Machine, first: int, goal: float) -> bool:
     """Applies the events from `first` on that have come due. Returns whether any lane has yet to reach `goal`."""
     lanes, at, count = m.lanes, m.at, m.at.count
@@ -129,7 +129,7 @@ def schedule(m: Machine, op: Any, time: float, cycles: float, scale: float) -> N
             lanes[row + 1, lane], lanes[row + 2, lane] = repeats, (1 - 2 * end) * size * scale
 
 
-@part
+@vectorised
 def give(m: Machine, op: Any) -> None:
     if op.rate == 0 and op.duration == 0 and not m.programs[FIRST_DOSING + op.target]:
         for lane in range(m.at.count):
@@ -173,7 +173,7 @@ def _newton_step(lanes: Any, n: int, base: int, lane: int, damping: float) -> bo
     return done
 
 
-@part
+@kernel
 def _find_cycle(m: Machine, op: Any, scale: float, base: int) -> None:
     """Replaces the states by the point that one dosing interval, with no noise, maps to itself."""
     lanes, at, count, n = m.lanes, m.at, m.at.count, m.at.n_moments

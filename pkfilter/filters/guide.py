@@ -11,7 +11,7 @@ from typing import Any
 from pkfilter.filters.machine import add_row, fill, run
 from pkfilter.filters.records import Machine, Tape
 from pkfilter.kernels.layout import FIRST_GUIDE, FIRST_STATE, STEER, STRIDE
-from pkfilter.kernels.native import kernel
+from pkfilter.kernels.linking import kernel
 
 # The rows of Tape.vectors.
 WIDTHS, SCALES, MODE_SCALES, MODE, TRIAL, NEWTON_STEP, ADJOINT, N_VECTORS = range(8)

@@ -18,7 +18,7 @@ from pkfilter.filters.guide import (
     backward,
     n_path_variables,
 )
-from pkfilter.filters.machine import fill
+from pkfilter.filters.machine import fill, use_lanes
 from pkfilter.filters.particles import keep_lineages, weigh
 from pkfilter.filters.proposal import log_add, propose
 from pkfilter.filters.records import (
@@ -53,7 +53,8 @@ from pkfilter.kernels.layout import (
     TWIST,
     WIDE_ODDS,
 )
-from pkfilter.kernels.native import exp, kernel, part
+from pkfilter.kernels.linking import kernel, vectorised
+from pkfilter.kernels.native import exp
 from pkfilter.kernels.random import derive
 
 INF = math.inf
@@ -64,15 +65,10 @@ _MOST_GROWTH = 3.0  # of a state in one step: multiplicative noise overshoots, o
 
 
 @kernel
-def _use_lanes(at: Any, count: int) -> None:
-    at.count = (count + at.width - 1) // at.width * at.width
-
-
-@kernel
 def _spread(m: Machine, job: Any, tape: Tape, anchors: Anchors, fraction: float) -> None:
     """Prepares a linearising pass at the accepted point plus `fraction` of the Gauss–Newton step."""
     lanes, at, size = m.lanes, m.at, n_path_variables(m.at)
-    _use_lanes(at, 1 + 2 * (size + job.d))
+    use_lanes(at, 1 + 2 * (size + job.d))
     at.stage, at.fraction, at.objective, at.n_notes = LINEARISE, fraction, 0.0, 0
     for j in range(size + job.d):
         tape.vectors[WIDTHS, j], tape.vectors[SCALES, j] = 1.0, 0.0
@@ -88,7 +84,7 @@ def _spread(m: Machine, job: Any, tape: Tape, anchors: Anchors, fraction: float)
         at.objective -= 0.5 * value * value
 
 
-@part
+@kernel
 def find_mode(m: Machine, job: Any, course: Course, tape: Tape, anchors: Anchors, out: Output, ancestors: Any) -> float:
     """Gauss–Newton steps on the effects and the noise together. Returns the Laplace value."""
     at, d, size = m.at, job.d, n_path_variables(m.at)
@@ -147,7 +143,7 @@ def find_mode(m: Machine, job: Any, course: Course, tape: Tape, anchors: Anchors
     return best + min(gain, 1.0) - determinant if found else -INF
 
 
-@part
+@vectorised
 def sample(
     m: Machine, job: Any, course: Course, tape: Tape, proposals: Proposals, out: Output, ancestors: Any
 ) -> tuple[float, float]:
@@ -160,7 +156,7 @@ def sample(
     for block in range(job.start, job.stop, per_pass):
         draws = min(per_pass, job.stop - block)
         paths = draws if single else LINEAGES if job.replay else job.particles
-        _use_lanes(at, paths)
+        use_lanes(at, paths)
         at.block, at.key = block, derive(job.key, uint64(block // job.size))
         if job.source == GIVEN:
             fill(lanes, GUIDE, at.count, 1.0)
@@ -191,13 +187,13 @@ def sample(
             if lanes[LOST, lane] >= 1:  # a draw far in the tail counts for no more than its prior mass
                 lost += min(1.0, exp(-lanes[LOG_ODDS, lane])) * draws / paths
         if single:
-            first = uint64(job.draws + block)
-            for i in range(uint64(draws)):
+            first = job.draws + block
+            for i in range(draws):
                 fitted = lanes[LOG_ODDS, i] + lanes[LOG_RATIO, i]
                 density = log_add(fitted, lanes[WIDE_ODDS, i] + lanes[LOG_RATIO, i], log_prior_share)
                 out.log_weights[first + i] = lanes[LOG_WEIGHT, i] - density if lanes[LOG_WEIGHT, i] > -INF else -INF
                 lanes[LOG_INPUT, i] = exp(lanes[LOG_INPUT, i] + fitted - density) / fitted_share
-            for i in range(uint64(draws if len(out.controls) else 0)):
+            for i in range(draws if len(out.controls) else 0):
                 out.controls[first + i] = lanes[LOG_INPUT, i]
             continue
         density = log_add(lanes[LOG_ODDS, 0], lanes[WIDE_ODDS, 0], log_prior_share)
@@ -215,7 +211,7 @@ def sample(
     return lost, gains
 
 
-@part
+@kernel
 def run_job(
     m: Machine,
     index: int,

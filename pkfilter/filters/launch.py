@@ -11,14 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkfilter.data.binding import Indices
-from pkfilter.data.timeline import ADD_STEADY_STATE, STEADY_STATE
 from pkfilter.errors import OptionError
-from pkfilter.filters.bridges import FIRST_TURN
 from pkfilter.filters.entry import compiled_entry
 from pkfilter.filters.grid import Floats, Grid
-from pkfilter.filters.guide import FIRST_CHANGE, N_VECTORS
 from pkfilter.filters.records import (
-    CURSOR,
     JOB,
     LANES,
     LINEAGES,
@@ -28,15 +24,14 @@ from pkfilter.filters.records import (
     Course,
     Output,
     Proposals,
-    Tape,
 )
+from pkfilter.filters.scratch import Needs, Sizes, plan_scratch
 from pkfilter.kernels.compiler import Compiled
 from pkfilter.kernels.random import sobol_points
 
 Jobs = NDArray[Any]
 
 _WIDTH = 16  # a multiple of every vector width
-_MOST_EVENTS = 2048
 _WORTH_A_THREAD = 30_000  # in lane-steps, of about 5 ns each
 _LONGEST_CHUNK = 10_000_000  # which bounds the wait after Ctrl-C
 
@@ -84,20 +79,27 @@ class Launcher:
 
     def jobs(self, subjects: Indices, **fields: Any) -> Jobs:
         """One job for each subject, which does nothing but what `fields` ask for."""
+        jobs = self._idle_jobs[subjects]
+        for name, value in fields.items():
+            jobs[name] = value
+        return jobs
+
+    @cached_property
+    def _idle_jobs(self) -> Jobs:
         timeline = self.grid.timeline
-        jobs = np.zeros(len(subjects), JOB)
+        jobs = np.zeros(len(timeline.offsets) - 1, JOB)
         defaults = dict.fromkeys(("anchor", "terms", "effects", "lineages", "records"), -1) | {
-            "subject": subjects,
-            "first": timeline.offsets[subjects],
-            "last": timeline.offsets[subjects + 1],
-            "d": timeline.binding.n_effects[subjects],
-            "epochs": timeline.n_observations[subjects] + 1,
-            "n_records": timeline.n_records[subjects],
+            "subject": np.arange(len(jobs)),
+            "first": timeline.offsets[:-1],
+            "last": timeline.offsets[1:],
+            "d": timeline.binding.n_effects,
+            "epochs": timeline.n_observations + 1,
+            "n_records": timeline.n_records,
             "tolerance": self.grid.tolerance,
             "size": 1,
             "particles": 1,
         }
-        for name, value in (defaults | fields).items():
+        for name, value in defaults.items():
             jobs[name] = value
         return jobs
 
@@ -123,10 +125,11 @@ class Launcher:
         sizes, turn, cancelled = self.sizes(jobs), itertools.count(), list[bool]()
 
         def work_through() -> None:
-            arguments = (jobs, np.ascontiguousarray(values), self.compiled.addresses, shared, self.scratch(sizes))
-            entry = compiled_entry((0, 0, *arguments))
-            while not cancelled and (i := next(turn)) < len(cuts) - 1:
-                entry(cuts[i], cuts[i + 1], *arguments)
+            with sizes.scratch() as own:
+                arguments = (jobs, np.ascontiguousarray(values), self.compiled.addresses, shared, own)
+                entry = compiled_entry((0, 0, *arguments))
+                while not cancelled and (i := next(turn)) < len(cuts) - 1:
+                    entry(cuts[i], cuts[i + 1], *arguments)
 
         helpers = [_pool(os.getpid()).submit(work_through) for _ in range(threads - 1)]
         try:
@@ -137,65 +140,18 @@ class Launcher:
             helper.result()
         return summaries
 
-    @cached_property
-    def _has_steady_state(self) -> bool:
-        kind = self.grid.timeline.operations["kind"]
-        return bool(((kind == STEADY_STATE) | (kind == ADD_STEADY_STATE)).any())
-
-    def sizes(self, jobs: Jobs, width: int = _WIDTH, draws: int = LANES) -> "Sizes":
+    def sizes(self, jobs: Jobs, width: int = _WIDTH, draws: int = LANES) -> Sizes:
         """What one thread needs for any of `jobs`, with `draws` single paths in a pass."""
-        layout, d = self.compiled.layout, int(jobs["d"].max())
-        guided = layout.n_noises + layout.n_states if layout.n_noises else 0
-        linearised = jobs["subject"][jobs["anchor"] >= 0]
-        n = layout.n_moments
-        cursor = dict(layout._asdict(), width=width, per_pass=draws, effects=layout.n_rows, floors=layout.n_inputs)
-        cursor |= {"offsets": layout.n_rows + d, "spare": layout.n_rows + 2 * d}
-        cursor["events"] = cursor["spare"] + (n * (n + 5) + 2 if self._has_steady_state else 2)
-        cursor["most_events"] = min(2 * self.grid.timeline.most_doses + 2, _MOST_EVENTS)
-        cursor["event_inputs"] = layout.n_inputs + layout.n_states + layout.n_blocks
-        particles = int(np.where(jobs["replay"], LINEAGES, jobs["particles"]).max())
-        lanes = max(draws, particles, 1 + 2 * (guided + d) if len(linearised) else 0)
-        segments = int(self.grid.n_steps[linearised].max(initial=0)) * (guided > 0) + 1
-        notes = int(self.grid.timeline.n_observations[linearised].max(initial=0)) * layout.n_features + 1
-        traced = int(self.grid.n_steps[jobs["subject"][jobs["traces"] > 0]].max(initial=0))
-        variables = guided + d + 1
-        return Sizes(
-            cursor=np.array([tuple(cursor.get(name, 0) for name in CURSOR.names or ())], CURSOR),
-            inputs=np.concatenate([self.compiled.floors, [len(block.names) for block in self.compiled.spec.blocks]]),
-            n_inputs=cursor["event_inputs"] + 2 * cursor["most_events"],
-            lanes=(cursor["events"] + 3 * cursor["most_events"], -(-lanes // width) * width),
-            ancestors=(int(jobs["epochs"][jobs["lineages"] >= 0].max(initial=0)) + 1, max(particles, LINEAGES) + 1),
-            tape=Tape(
-                jacobians=(segments, layout.n_states, variables),
-                notes=(notes, FIRST_CHANGE + variables),
-                nominal=(2, segments, guided),
-                guide=(segments, guided, variables),
-                bridges=(segments, FIRST_TURN + 2 * layout.n_noises),
-                own=(traced, layout.n_segment_rows, draws),
-                square=(3, variables, variables),
-                vectors=(N_VECTORS, max(variables + guided, layout.n_states)),
-            ),
+        timeline, subjects = self.grid.timeline, jobs["subject"]
+        linearised = subjects[jobs["anchor"] >= 0]
+        most = (
+            jobs["d"],
+            np.where(jobs["replay"], LINEAGES, jobs["particles"]),
+            jobs["anchor"] >= 0,
+            self.grid.n_steps[linearised],
+            timeline.n_observations[linearised],
+            self.grid.n_steps[subjects[jobs["traces"] > 0]],
+            jobs["epochs"][jobs["lineages"] >= 0],
         )
-
-    def scratch(self, sizes: "Sizes") -> tuple[Any, ...]:
-        # Rows start on cache lines, and an odd number of lines apart so that they do not evict each other.
-        rows, stride = sizes.lanes[0], sizes.lanes[1] + 8
-        memory = np.empty(rows * stride + 8)
-        skip = -memory.__array_interface__["data"][0] % 64 // 8
-        inputs = np.zeros(sizes.n_inputs)
-        first = self.compiled.layout.n_inputs
-        inputs[first : first + len(sizes.inputs)] = sizes.inputs
-        lanes = memory[skip : skip + rows * stride].reshape(rows, stride)
-        return lanes, inputs, sizes.cursor.copy(), np.empty(sizes.ancestors, np.int32), tuple(map(np.zeros, sizes.tape))
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """The shapes of a thread's scratch arrays, with its cursor and the inputs that never change."""
-
-    cursor: NDArray[Any]
-    inputs: Floats
-    n_inputs: int
-    lanes: tuple[int, int]
-    ancestors: tuple[int, int]
-    tape: Tape
+        needs = Needs(*(int(array.max(initial=0)) for array in most))
+        return plan_scratch(self.compiled, needs, timeline.most_doses, timeline.has_steady_state, width, draws)

@@ -4,7 +4,8 @@ from typing import Any
 
 from pkfilter.filters.records import Machine
 from pkfilter.kernels.layout import INDIVIDUAL
-from pkfilter.kernels.native import call_program, kernel
+from pkfilter.kernels.linking import kernel, vectorised
+from pkfilter.kernels.native import call_program
 
 
 @kernel
@@ -13,19 +14,24 @@ def run(m: Machine, program: int) -> None:
 
 
 @kernel
+def use_lanes(at: Any, count: int) -> None:
+    at.count = (count + at.width - 1) // at.width * at.width
+
+
+@vectorised
 def fill(lanes: Any, row: int, count: int, value: float) -> None:
     for lane in range(count):
         lanes[row, lane] = value
 
 
-@kernel
+@vectorised
 def copy_rows(lanes: Any, target: int, source: int, rows: int, count: int) -> None:
     for row in range(rows):
         for lane in range(count):
             lanes[target + row, lane] = lanes[source + row, lane]
 
 
-@kernel
+@vectorised
 def add_row(lanes: Any, target: int, source: int, count: int, factor: float) -> None:
     if factor != 0:
         for lane in range(count):

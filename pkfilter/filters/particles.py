@@ -3,51 +3,57 @@
 import math
 from typing import Any
 
-from numba import uint32, uint64
+from numba import uint64
 
-from pkfilter.filters.machine import copy_rows, fill
+from pkfilter.filters.machine import copy_rows, fill, run, use_lanes
 from pkfilter.filters.records import LINEAGES, Machine
-from pkfilter.kernels.layout import LOG_RATIO, LOG_WEIGHT, STRIDE, TWIST
-from pkfilter.kernels.native import exp, kernel
-from pkfilter.kernels.random import SOBOL_DIMENSIONS, derive, hashed_bits, normal, scrambled_bits
+from pkfilter.kernels.layout import DRAWN, LOG_RATIO, LOG_WEIGHT, NORMAL, STRIDE, TWIST
+from pkfilter.kernels.linking import kernel, vectorised
+from pkfilter.kernels.native import exp
+from pkfilter.kernels.random import SOBOL_DIMENSIONS, centred, derive, hashed_bits, scrambled_bits
 
 INF = math.inf
 
 
-@kernel
+@vectorised
 def draw_normals(m: Machine, job: Any, sobol: Any, lineages: Any, row: int, dimension: int) -> None:
     """Fills a row with the standard normal numbers of one dimension: an effect, or one noise of one kick."""
     lanes, at, count = m.lanes, m.at, m.at.count
     key, position = derive(at.key, uint64(dimension)), at.block % job.size
-    if job.particles > 1 and dimension < job.d:
-        quasi = dimension < SOBOL_DIMENSIONS
-        bits = scrambled_bits(key, sobol[dimension, position]) if quasi else hashed_bits(key, position)
-        fill(lanes, row, count, normal(bits))
-    elif job.replay:
-        first, half = job.lineages + (at.block * job.epochs + at.epoch) * LINEAGES, (job.particles + 1) // 2
-        for lane in range(count):
-            particle = lineages[first + lane]
-            value = normal(hashed_bits(key, position * job.particles + particle % half))
-            lanes[row, lane] = value if particle < half else -value
-    elif not job.paired and job.particles == 1:
-        for lane in range(count):
-            lanes[row, lane] = normal(hashed_bits(key, position + lane))
+    single, quasi = job.particles == 1, dimension < SOBOL_DIMENSIONS
+    # The second half of the lanes takes the opposite numbers, which halves their cost and cancels odd errors.
+    half = count // 2 if single else (job.particles + 1) // 2
+    first, fresh = position // 2 if single else position * job.particles, half
+    if not single and dimension < job.d:
+        first, fresh = position, 1  # the particles of a draw share its effects
+    elif single and not job.paired:
+        first, fresh, quasi = position, count, False
     else:
-        # The second half of the lanes takes the opposite numbers, which halves their cost and cancels odd errors.
-        single = job.particles == 1
-        half = uint64(count // 2 if single else (job.particles + 1) // 2)
-        first = uint64(position // 2 if single else position * job.particles)
-        if single and dimension < SOBOL_DIMENSIONS:
-            for pair in range(half):
-                lanes[row, pair] = normal(scrambled_bits(key, sobol[dimension, first + pair]))
-        else:
-            for pair in range(half):
-                lanes[row, pair] = normal(hashed_bits(key, first + pair))
-        for pair in range(uint64(count) - half):
-            lanes[row, half + pair] = -lanes[row, pair]
+        quasi &= single
+    if job.replay and dimension >= job.d:
+        stored, fresh = job.lineages + (at.block * job.epochs + at.epoch) * LINEAGES, count
+        for lane in range(count):
+            particle = lineages[stored + lane]
+            value = centred(hashed_bits(key, first + particle % half))
+            lanes[DRAWN, lane] = value if particle < half else -value
+    elif quasi:
+        for lane in range(fresh):
+            lanes[DRAWN, lane] = centred(scrambled_bits(key, sobol[dimension, first + lane]))
+    else:
+        for lane in range(fresh):
+            lanes[DRAWN, lane] = centred(hashed_bits(key, first + lane))
+    use_lanes(at, fresh)
+    run(m, NORMAL)
+    at.count = count
+    if not single and dimension < job.d:
+        fill(lanes, row, count, lanes[DRAWN, 0])
+        return
+    copy_rows(lanes, row, DRAWN, 1, fresh)
+    for lane in range(count - fresh):
+        lanes[row, fresh + lane] = -lanes[row, lane]
 
 
-@kernel
+@vectorised
 def weigh(m: Machine, count: int) -> tuple[float, float]:
     """Puts the twisted weights, over the largest, in the spare row. Returns the log of their mean, and their ESS."""
     lanes, spare = m.lanes, m.at.spare
@@ -68,7 +74,7 @@ def weigh(m: Machine, count: int) -> tuple[float, float]:
     return top + math.log(total / count), total * total / squares
 
 
-@kernel
+@vectorised
 def choose(m: Machine, count: int, ancestors: Any, row: int, wanted: int, key: Any) -> None:
     """Systematic resampling on the spare row, with no branch that depends on the weights."""
     lanes, spare = m.lanes, m.at.spare
@@ -85,7 +91,7 @@ def choose(m: Machine, count: int, ancestors: Any, row: int, wanted: int, key: A
         ancestors[row, i] = max(ancestors[row, i], ancestors[row, i - 1])
 
 
-@kernel
+@vectorised
 def resample(m: Machine, job: Any, ancestors: Any) -> None:
     """Resamples on weight × look-ahead if the ESS is below half, and takes the look-ahead out again."""
     lanes, at, count = m.lanes, m.at, job.particles
@@ -99,9 +105,9 @@ def resample(m: Machine, job: Any, ancestors: Any) -> None:
     for copied in range(STRIDE, at.inflows):
         copy_rows(lanes, at.spare, copied, 1, count)
         for lane in range(count):
-            lanes[copied, lane] = lanes[at.spare, uint32(ancestors[row, lane])]
+            lanes[copied, lane] = lanes[at.spare, ancestors[row, lane]]
     for lane in range(count):
-        lanes[LOG_WEIGHT, lane] = log_mean - lanes[TWIST, uint32(ancestors[row, lane])]
+        lanes[LOG_WEIGHT, lane] = log_mean - lanes[TWIST, ancestors[row, lane]]
     fill(lanes, LOG_RATIO, count, 0.0)
 
 

@@ -32,7 +32,10 @@ def subgroup_shares(spec: Spec, values: Floats) -> Floats:
 
 def value_rows(spec: Spec, values: Floats) -> Floats:
     """What jobs read: row v × combinations + c has the parameter values v and the indicators of combination c."""
-    groups, values = subgroup_table(spec), np.atleast_2d(values)
+    values = np.atleast_2d(values)
+    if not spec.mixtures:
+        return np.array(values, float)
+    groups = subgroup_table(spec)
     return np.hstack([np.repeat(values, len(groups), axis=0), np.tile(groups, (len(values), 1))])
 
 

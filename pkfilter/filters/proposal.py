@@ -8,12 +8,13 @@ from pkfilter.filters.machine import add_row, fill
 from pkfilter.filters.particles import draw_normals
 from pkfilter.filters.records import SLOTS, Machine, Proposals
 from pkfilter.kernels.layout import GUIDE, LOG_ODDS, WIDE_ODDS
-from pkfilter.kernels.native import exp, kernel, log
+from pkfilter.kernels.linking import kernel, vectorised
+from pkfilter.kernels.native import exp, log
 
 INF = math.inf
 
 
-@kernel
+@vectorised
 def _solve(lanes: Any, target: int, frame: Any, d: int, count: int) -> None:
     """Replaces the rows z by centre + R⁻¹ z, for a frame [R | centre]."""
     for i in range(d - 1, -1, -1):
@@ -40,7 +41,7 @@ def _combine(shape: Any, frame: Any, d: int, combined: Any) -> None:
         combined[i, d] = frame[i, d] + offset / frame[i, i]
 
 
-@kernel
+@vectorised
 def propose(m: Machine, job: Any, sobol: Any, lineages: Any, proposals: Proposals, square: Any) -> None:
     """Sets each lane's effects, and LOG_ODDS to log Σ share × density / prior over the fitted components.
 

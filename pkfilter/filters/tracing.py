@@ -3,10 +3,10 @@
 from pkfilter.filters.machine import fill, run
 from pkfilter.filters.records import Machine, Tape
 from pkfilter.kernels.layout import GAIN, LOOK_BACK
-from pkfilter.kernels.native import kernel
+from pkfilter.kernels.linking import kernel, vectorised
 
 
-@kernel
+@vectorised
 def keep_segment(m: Machine, tape: Tape, kick: int, rows: int) -> None:
     lanes, own, first, count = m.lanes, tape.own, m.at.own, m.at.count
     for row in range(rows):
@@ -14,7 +14,7 @@ def keep_segment(m: Machine, tape: Tape, kick: int, rows: int) -> None:
             own[kick, row, lane] = lanes[first + row, lane]
 
 
-@kernel
+@vectorised
 def load_segment(m: Machine, tape: Tape, kick: int, rows: int) -> None:
     lanes, own, first, count = m.lanes, tape.own, m.at.own, m.at.count
     for row in range(rows):

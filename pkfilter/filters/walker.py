@@ -41,10 +41,10 @@ from pkfilter.kernels.layout import (
     VALUE,
     WEIGH,
 )
-from pkfilter.kernels.native import kernel, part
+from pkfilter.kernels.linking import kernel
 
 
-@part
+@kernel
 def draw_noise(m: Machine, job: Any, sobol: Any, tape: Tape, lineages: Any) -> None:
     """The standard normal numbers of a kick. Dimensions go to the effects, then the bridges, then the rest."""
     at, bridges = m.at, tape.bridges
@@ -61,7 +61,7 @@ def draw_noise(m: Machine, job: Any, sobol: Any, tape: Tape, lineages: Any) -> N
             turn(m, at.noises + j, bridges[at.kick, FIRST_TURN + 2 * j], sine)
 
 
-@part
+@kernel
 def choose_noise(m: Machine, job: Any, sobol: Any, tape: Tape, lineages: Any, ancestors: Any) -> None:
     """Fills the noise rows for the next kick, resampling first if an observation has come since the last."""
     at = m.at

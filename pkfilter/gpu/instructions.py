@@ -13,11 +13,10 @@ from numba.core import cgutils
 from pkfilter.gpu.binding import rebind
 from pkfilter.gpu.packing import WARP, Kinds
 from pkfilter.gpu.thread import openers, run_piece
-from pkfilter.kernels import maths
 from pkfilter.kernels.compiler import Compiled
 from pkfilter.kernels.layout import FLOW, MOVE
 from pkfilter.kernels.lowering import DOUBLE, INTEGER, SIGNATURE, Program, emit_program
-from pkfilter.kernels.native import scalar_function
+from pkfilter.kernels.native import scalar_functions
 
 
 def compile_piece(compiled: Compiled, kinds: Sequence[Kinds], jit: Callable[[Any], Any], intrinsic: Any) -> Any:
@@ -28,7 +27,7 @@ def compile_piece(compiled: Compiled, kinds: Sequence[Kinds], jit: Callable[[Any
         "private_copy": intrinsic(_copier(compiled.layout._asdict())),
         "min": intrinsic(_extreme(operator.lt)),
         "max": intrinsic(_extreme(operator.gt)),
-        **{name: scalar_function(getattr(maths, name), intrinsic) for name in ("exp", "log", "normal_quantile")},
+        **scalar_functions(intrinsic),
         **openers(kinds, lambda own, spacing: intrinsic(_opener(own, spacing))),
     }
     return rebind(run_piece, replacements, jit)

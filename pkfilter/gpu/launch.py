@@ -64,8 +64,7 @@ class CudaLauncher(Launcher):
     ) -> tuple[list[Any], list[Any]]:
         """The arrays that a launch sends, and those of each thread, in the order that `thread.run_piece` has them."""
         sizes = self.sizes(jobs, _WIDTH, _PER_PASS)
-        inputs = np.concatenate([np.zeros(self.compiled.layout.n_inputs), sizes.inputs])
-        work = (jobs, pieces, values, self.compiled.addresses, sizes.cursor, inputs)
+        work = (jobs, pieces, values, self.compiled.addresses, sizes.cursor, sizes.inputs)
         scratch = (Blank(sizes.lanes), Blank((sizes.n_inputs,)), Blank(sizes.ancestors, np.dtype(np.int32)))
         return [work, proposals, anchors, out], [scratch, tuple(map(Blank, sizes.tape))]
 

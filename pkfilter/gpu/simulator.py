@@ -58,7 +58,7 @@ def simulated_kernel(kinds: Sequence[Kinds]) -> Any:
         # Compiled code gives NaN or infinity where Python's functions raise.
         "math": SimpleNamespace(**vars(math) | {"log": np.log, "sqrt": np.sqrt, "floor": np.floor}),
         **{name: getattr(np, name) for name in ("int32", "uint32", "uint64")},
-        **{name: _callable(getattr(native, name)) for name in ("exp", "log", "normal_quantile")},
+        **{name: _callable(getattr(native, name)) for name in ("exp", "log")},
         **openers(kinds, _opener),
     }
     return cuda.jit(entry_of(np.errstate(all="ignore")(rebind(run_piece, replacements, lambda function: function))))

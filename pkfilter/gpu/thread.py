@@ -7,7 +7,7 @@ from pkfilter.filters.jobs import run_job
 from pkfilter.filters.records import Anchors, Course, Machine, Output, Proposals, Tape
 from pkfilter.gpu.packing import WARP, Kinds
 
-# A target supplies these, and `run`, `exp`, `log` and `normal_quantile`.
+# A target supplies these, and `run`, `exp` and `log`.
 private_copy: Any = None  # (records, index) → an array of that one record, in the thread's own registers
 open_course: Any = None  # (memory, first byte, thread in its warp, places) → the arrays of a group
 open_work: Any = None

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.special import expit, logit, ndtri
 
 from pkfilter.inference.arguments import between, reseeded
 from pkfilter.inference.quantities import Quantity, as_quantities
@@ -42,7 +41,7 @@ def _row(fit: Fit, quantity: Quantity, level: float) -> tuple[float, float, floa
         low, high = np.quantile(sample, [(1 - level) / 2, (1 + level) / 2], method="inverted_cdf")
         return value, fit.se[name] if name else pd.Series(sample).std(), low, high, "percentile"
     error = fit.se[name] if name else _delta_error(fit, quantity)
-    (low, high), scale = _wald(parameter, value, error * norm.ppf((1 + level) / 2) * np.array([-1, 1]))
+    (low, high), scale = _wald(parameter, value, error * ndtri((1 + level) / 2) * np.array([-1, 1]))
     return value, error, low, high, f"Wald{scale}"
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import qmc
 
 from pkfilter.data.regimen import counted
 from pkfilter.errors import OptionError, PkfilterError
@@ -69,5 +68,7 @@ def _further_starts(problem: Problem, starts: Any) -> list[Floats]:
         return []
     x, margin = coordinates.x(values), 0.1 * np.minimum(coordinates.high - coordinates.low, 3)
     low, high = (np.clip(x + s * _SCATTER, coordinates.low + margin, coordinates.high - margin) for s in (-1, 1))
+    from scipy.stats import qmc  # slow to import
+
     cube = qmc.LatinHypercube(len(x), seed=stream(problem.options.seed, "starts")).random(starts - 1)
     return list(coordinates.values(low + cube * (high - low)))

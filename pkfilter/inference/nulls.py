@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.stats import chi2
+from scipy.special import chdtrc
 
 from pkfilter.data.binding import Binding
 from pkfilter.filters.grid import Floats
@@ -96,4 +96,4 @@ def boundary_weights(covariance: Floats, seed: int) -> Floats:
 def mixture_pvalue(statistic: float, weights: Floats, least_df: int) -> float:
     """P(T ≥ statistic), where T is χ²(least_df + i) with the chance `weights[i]`."""
     degrees = least_df + np.arange(len(weights))
-    return 1.0 if statistic <= 0 else float(weights[degrees > 0] @ chi2.sf(statistic, degrees[degrees > 0]))
+    return 1.0 if statistic <= 0 else float(weights[degrees > 0] @ chdtrc(degrees[degrees > 0], statistic))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from pkfilter.errors import OptionError
 from pkfilter.inference.arguments import between, reseeded
@@ -62,7 +62,7 @@ def profile(
     routes: list[Route] = [((quantity,), sign) for quantity in quantities for sign in (-1, 1)]
     if is_pair:
         routes = [(tuple(quantities), 2 * math.pi * ray / _RAYS) for ray in range(_RAYS)]
-    cutoff, better, evaluations = float(chi2.ppf(level, 1 + is_pair)) / 2, None, 0
+    cutoff, better, evaluations = float(chdtri(1 + is_pair, 1 - level)) / 2, None, 0
     for restart in range(_RESTARTS + 1):
         traces = _trace_all(_Tracer(fit, cutoff, mcse), routes, executor, workers or fit.options.threads)
         evaluations += sum(trace.evaluations for trace in traces.values())

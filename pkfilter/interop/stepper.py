@@ -21,6 +21,7 @@ from pkfilter.filters.launch import NO_OUTPUT, Launcher
 from pkfilter.filters.records import GIVEN, LANES
 from pkfilter.kernels.layout import FIRST_STATE, INITIAL, KICK, Layout
 from pkfilter.kernels.native import call_program
+from pkfilter.kernels.views import viewed
 
 _PROGRAM = types.void(types.CPointer(types.float64), types.int64, types.int64, types.CPointer(types.float64))
 
@@ -39,7 +40,7 @@ def _with_given_noise(program: int, layout: Layout, counter: int) -> Any:
                 for j in range(n_noises):
                     lanes[noises + j, lane] = lanes[first + kick * n_noises + j, lane] if kick >= 0 else 0.0
             lanes[counter, 0] += 1
-        call_program(program, lanes, count, numba.carray(inputs, n_inputs))  # type: ignore[call-arg]
+        call_program(program, viewed(lanes), count, viewed(numba.carray(inputs, n_inputs)))  # type: ignore[call-arg]
 
     return wrapped
 

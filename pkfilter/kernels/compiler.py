@@ -4,8 +4,8 @@ import hashlib
 import json
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -70,7 +70,13 @@ def load(code: bytes, names: list[str | None]) -> NDArray[np.int64]:
 
 def structure_key(spec: Spec, variant: Variant) -> str:
     """All that a model's programs depend on: its structure, and not its values."""
-    return json.dumps([to_plain(replace(spec, parameters=(), individuals=())), spec.names, variant])
+    parts = (spec.blocks, spec.mixtures, (), spec.states, spec.motions, spec.endpoints, spec.start)
+    return _spelled(parts, tuple(spec.names), variant)
+
+
+@lru_cache(maxsize=64)
+def _spelled(parts: tuple[Any, ...], names: tuple[str, ...], variant: Variant) -> str:
+    return json.dumps([to_plain(Spec((), *parts)), names, variant])
 
 
 def compile_model(spec: Spec, variant: Variant) -> Compiled:

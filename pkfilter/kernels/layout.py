@@ -22,6 +22,7 @@ from pkfilter.model.expression import Expr, as_expr, leaf
     LOST,  # how often a live path in this lane became undefined
     TWIST,  # the log of the guide's look-ahead
     GAIN,  # the log density that its own guide expects to gain on the path that it was traced along
+    DRAWN,  # a uniform number, which NORMAL makes a normal one
     LAG,
     BIOAVAILABILITY,
     DURATION,
@@ -29,7 +30,7 @@ from pkfilter.model.expression import Expr, as_expr, leaf
     STRIDE,  # the length of the next drift step to try
     BRIDGE,  # the noise that the rest of the gap has yet to take up
     FIRST_STATE,  # the states, then their peaks: with the two rows above, what resampling copies
-) = range(18)
+) = range(19)
 
 # Entries of `inputs`. While NOMINAL is set, steering gives the likeliest noise.
 TIME, STEP, VALUE, LOWER, UPPER, TOLERANCE, NOMINAL, FIRST_GUIDE = range(8)
@@ -37,7 +38,7 @@ TIME, STEP, VALUE, LOWER, UPPER, TOLERANCE, NOMINAL, FIRST_GUIDE = range(8)
 # Programs that every model has. One for each state's doses and three for each density follow.
 INDIVIDUAL, FLOW, INITIAL, MOVE, KICK = range(5)
 TRACED = 3  # added to any of the last three, gives the program that also carries tangents
-STEER, LOOK_AHEAD, STEER_OWN, LOOK_BACK, FIRST_DOSING = range(8, 13)
+STEER, LOOK_AHEAD, STEER_OWN, LOOK_BACK, NORMAL, FIRST_DOSING = range(8, 14)
 WEIGH, DESCRIBE, NOTE, PER_DENSITY = range(4)
 
 

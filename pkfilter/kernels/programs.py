@@ -12,6 +12,7 @@ from pkfilter.kernels.flows import Matrix, Vector
 from pkfilter.kernels.guides import OwnGuide, own_rows, shared_guide
 from pkfilter.kernels.layout import Layout, Variant, row, rows, scalar, stored
 from pkfilter.kernels.lowering import Program
+from pkfilter.kernels.maths import normal_quantile
 from pkfilter.model.expression import TIME, ZERO, Expr, as_expr, largest_parts, leaf, rewrite, substitute
 from pkfilter.model.functions import maximum, minimum, sqrt, truncate_roots, where
 from pkfilter.model.laws import Law, LogNormal, Normal
@@ -278,7 +279,7 @@ class _Builder:
         return [weigh, describe, self.own.note(described) if self.own else None]
 
     def finish(self) -> Programs:
-        table = [*self.steps(), *self.guides(), *self.dosing()]
+        table = [*self.steps(), *self.guides(), {at.DRAWN: normal_quantile(row(at.DRAWN))}, *self.dosing()]
         layout, spec = self.layout, self.spec
         for law in self.laws:
             table += self.observation(law, False) + self.observation(law, True)

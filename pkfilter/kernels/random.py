@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pkfilter.errors import OptionError
 from pkfilter.kernels.cache import cached
-from pkfilter.kernels.native import kernel, normal_quantile
+from pkfilter.kernels.linking import kernel
 
 SOBOL_DIMENSIONS = 64
 SOBOL_POINTS = 4096
@@ -85,8 +85,9 @@ def scrambled_bits(key: Any, reversed_point: Any) -> Any:
 
 
 @kernel
-def normal(bits: Any) -> float:
-    return normal_quantile((int32(bits ^ uint32(0x80000000)) + 0.5) * 2.0**-31)
+def centred(bits: Any) -> float:
+    """A uniform number strictly between −1 and 1, whose sign changes with all the bits."""
+    return (int32(bits ^ uint32(0x80000000)) + 0.5) * 2.0**-31
 
 
 @cache

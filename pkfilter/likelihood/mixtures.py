@@ -3,6 +3,7 @@
 Each has fitted components, one wide component for heavy tails, and a share of the prior, which bounds every weight.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ class Mixtures(NamedTuple):
 def laplace_mixtures(n: int, d: int) -> Mixtures:
     shares = np.tile(np.eye(FITTED)[0], (n, 1))
     return Mixtures(shares, np.zeros((n, FITTED, d)), np.tile(np.eye(d), (n, FITTED, 1, 1)))
+
+
+@lru_cache(maxsize=64)
+def laplace_proposals(dimensions: tuple[int, ...], width: int) -> Proposals:
+    return as_proposals(laplace_mixtures(len(dimensions), width), np.array(dimensions))
 
 
 def mode_mixtures(modes: Modes, others: Modes, tasks: Indices) -> Mixtures:

@@ -18,7 +18,7 @@ from pkfilter.likelihood.mixtures import (
     Mixtures,
     as_proposals,
     explorers,
-    laplace_mixtures,
+    laplace_proposals,
     mode_mixtures,
     refit,
 )
@@ -60,8 +60,7 @@ def plain_sampler(modes: Modes) -> Sampler:
     """One guided path per draw, with effects from the Laplace approximation."""
     n, d = modes.effects.shape
     dimensions, proposal = np.unique(modes.problem.d, return_inverse=True)
-    proposals = as_proposals(laplace_mixtures(len(dimensions), d), dimensions)
-    return Sampler(modes, proposals, proposal, np.ones(n), *np.ones((2, n), np.int64))
+    return Sampler(modes, laplace_proposals(tuple(dimensions), d), proposal, np.ones(n), *np.ones((2, n), np.int64))
 
 
 def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool = False) -> Tuned:

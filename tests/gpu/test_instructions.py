@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 import pkfilter as pk
 from pkfilter.gpu import launch
-from pkfilter.kernels.native import OPTIONS
+from pkfilter.kernels.linking import OPTIONS
 from tests.cases import TIMES, geometric
 
 DESIGN = pk.Design([1, 2, 4, 8], pk.Dose(10), 12)
