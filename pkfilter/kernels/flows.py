@@ -226,8 +226,12 @@ class Rosenbrock:
             sizes = [maximum(abs(after), abs(before)) for before, after in zip(x, new, strict=True)]
             tops = [maximum(size, peak) for size, peak in zip(sizes, peaks, strict=True)]
             least = 1e-8 * sum(tops, as_expr(1e-280))
-            shares = zip(errors, sizes, self.floors, tops, strict=True)
-            error = sum((abs(e) / (size + floor * top + least) for e, size, floor, top in shares), as_expr(0))
+            units = [
+                1 / (size + floor * top + least) for size, floor, top in zip(sizes, self.floors, tops, strict=True)
+            ]
+            # A long, stiff step can land on an unstable root beyond zero, and estimate no error there.
+            crossed = [maximum(-before * after, 0) * unit for before, after, unit in zip(x, new, units, strict=True)]
+            error = dot(plus(list(map(abs, errors)), crossed, 20 * tolerance), units)
             room = sqrt(tolerance / error)
             passed = room * ease >= 1
             longer = maximum(h * minimum(0.9 * sqrt(room), 6), stride - h)

@@ -1,6 +1,7 @@
 """The drift step against SciPy's stiff solver."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.integrate import solve_ivp
 
@@ -57,6 +58,20 @@ def test_predictions_match_a_stiff_solver(name):
         max_step=longest,
     )
     np.testing.assert_allclose(pk.predict(m, pk.Design(TIMES)).PRED, exact.y[0], rtol=1e-6, atol=1e-9)
+
+
+def test_a_long_step_never_lands_on_the_negative_root_of_fast_binding():
+    m = pk.Model()
+    drug, target, bound = m.state("drug", 320), m.state("target", m.covariate("BASELINE")), m.state("bound")
+    binding = 20 * drug * target - 2 * bound
+    m.sde(drug, -0.08 * drug - binding)
+    m.sde(target, 0.1 * (m.covariate("BASELINE") - target) - binding)
+    m.sde(bound, binding - 0.02 * bound)
+    m.observe("total", pk.LogNormal(drug + bound, sd=1))
+    baselines = np.linspace(100, 140, 4000)
+    frame = pd.DataFrame({"ID": np.arange(4000), "TIME": 0.125, "DV": 320, "BASELINE": baselines})
+    at_its_median = -np.log(320 * np.sqrt(2 * np.pi))  # under 1% of the drug has gone
+    np.testing.assert_allclose(pk.loglik(m, frame).subjects.loglik, at_its_median, atol=1e-4)
 
 
 @pytest.mark.parametrize("eta", [20, 60])

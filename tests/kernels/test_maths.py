@@ -82,7 +82,7 @@ def test_scrambled_sobol_points_stay_a_net_and_are_uniform():
 @pytest.mark.parametrize(
     ("triple", "cpu", "width", "vector", "scalar"),
     [
-        ("x86_64-unknown-linux-gnu", "znver4", 16, r"vfn?m\w+pd\s.*zmm", r"vfn?m\w+sd"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", 16, r"vfn?m\w+pd\s.*zmm", r"vfn?m\w+sd"),
         ("x86_64-unknown-linux-gnu", "haswell", 8, r"vfn?m\w+pd\s.*ymm", r"vfn?m\w+sd"),
         ("aarch64-unknown-linux-gnu", "neoverse-n1", 4, r"fml[as]\s+v\d+\.2d", r"fmadd\s+d"),
     ],
