@@ -70,7 +70,8 @@ def plan_bridges(at: Any, tape: Tape, strength: float) -> None:
             pull[size + j] = pull[j]
         # The square of the spread is the share of the variance at the observation that the observation removes.
         share = min(max(spread, -1.0), 1.0)
-        skew = min(max(skewness * share**3 / 6, -_MOST_SKEW), _MOST_SKEW)
+        skew = skewness * share * share * share / 6
+        skew /= math.sqrt(1 + (skew / _MOST_SKEW) * (skew / _MOST_SKEW))
         bridges[kick, RANK], bridges[kick, SKEW] = at.n_bridges - 1, skew
         bridges[kick, TAIL] = skew * skew / 2 + (_TAIL + _ONE_SIDED_TAIL * one_sided) * share * share
 

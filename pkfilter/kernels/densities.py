@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 
 from pkfilter.kernels.flows import Vector, finite_or_zero
-from pkfilter.kernels.maths import clip
 from pkfilter.model.expression import ZERO, Expr, as_expr, substitute
 from pkfilter.model.functions import maximum, sqrt
 from pkfilter.model.laws import Custom, Law
@@ -35,11 +34,14 @@ class Density:
                 self.described.append((feature, finite_or_zero(slope), finite_or_zero(known)))
 
     def one_sidedness(self, states: Vector) -> Expr:
-        """From 0 to 1: how nearly the density is flat on one side, as it is when censored or close to zero."""
+        """From 0 to 1: how nearly the density is flat on one side, as it is when censored or close to zero.
+
+        It changes slowly, or the Monte Carlo error would bend with the parameters, and spoil standard errors.
+        """
         if self.censored:
             return as_expr(1)
         at_zero = self.at(substitute(self.features, dict.fromkeys(states, 0.0)))
-        return finite_or_zero(clip((at_zero - self.value + 16) / 8, 0, 1))
+        return finite_or_zero(1 / (1 + (maximum(self.value - at_zero, 0) / 10) ** 2))
 
     def skewness(self, in_logs: Sequence[Expr]) -> Expr:
         """The third derivative along the log of the states `in_logs`, in units of the first feature's error."""

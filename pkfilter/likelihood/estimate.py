@@ -22,6 +22,7 @@ _FIRST_AIM, _AIM = 0.6, 0.8  # of the variance allowed, from the pilot and from 
 _FAR_SHORT = 2.0  # times the variance allowed
 _LEAST_SIZE, _LEAST_DRAWS = 32, 256
 _ROUNDS = 12
+_DEAR = 1e8  # lane-steps
 _MOST_WORK = 4e10  # lane-steps, some minutes' worth, for 25 subjects at the default error; in proportion beyond
 
 
@@ -114,7 +115,10 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
                 guess = _forecast(tuned)
                 seen = tally.variance * tally.draws / _evenness(tuned.sampler, tally.size)
                 per_draw = 0.6 * np.where(heavy, 2 * guess, seen) + 0.4 * guess
-                wanted = np.where(afresh, _allocate(tuned.sampler, per_draw * shares**2, _AIM * goal), tally.draws)
+                planned = _allocate(tuned.sampler, per_draw * shares**2, _AIM * goal)
+                # Dear work is done in stages, since a forecast from so few draws may be three times too high.
+                staged = planned // 3 + 1 if planned @ tuned.sampler.cost() > _DEAR and not heavy.any() else planned
+                wanted = np.where(afresh, staged, tally.draws)
                 tally.replicates[afresh] = 0
             else:
                 # The exception is one task among many that alone holds much of the variance.

@@ -18,6 +18,7 @@ _MOST_AT_ONCE = 2**21  # draws held in memory
 _ITERATIONS = 12
 _LONGEST_TAPE = 2**15  # rows, of a kilobyte each
 _JOB_WORK = 500_000  # lane-steps; longer jobs are split so that threads can share them
+_JOB_PATHS = 512  # but each piece linearises again, which costs as much as 50 paths
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +136,7 @@ class Sampler:
             out = out._replace(records=np.empty((lengths.sum(), problem.compiled.layout.n_moments + 2)))
         unit = np.where(particles == 1, 4 * LANES, 1)
         work = launcher.cost[jobs["subject"]] * (paths if replay else particles) * unit
-        pieces = split_jobs(jobs, unit * np.maximum(_JOB_WORK // work, 1))
+        pieces = split_jobs(jobs, unit * np.maximum(_JOB_WORK // work, -(-_JOB_PATHS // (unit * particles))))
         summaries = launcher.run(pieces, value_rows(problem.spec, values), modes.anchors, self.proposals, out)
         means = np.add.reduceat(summaries, np.flatnonzero(pieces["start"] == 0)).T / count
         kept = (out.effects, out.lineages, jobs["lineages"], out.records)

@@ -74,8 +74,10 @@ class Surface:
         cls, problem: Problem, values: Floats, start: Modes | None = None, purpose: Any = "fit", effort: float = 1
     ) -> "Surface":
         """Steps, proposals and draws that suit `values`. Another `purpose` gives independent draws."""
-        # A step error of δ in the total moves the estimates by about δ standard errors. Finer steps are taken if cheap.
-        modes, others = choose_steps(problem, values, 2 * problem.target, start)
+        # A step error of δ in the total moves the estimates by about 3δ / √observations standard errors, and by no more
+        # than δ. Finer steps are taken if cheap.
+        bias = problem.target * max(2, 0.01 * problem.table.n_observations**0.5 / problem.default_target)
+        modes, others = choose_steps(problem, values, bias, start)
         if modes.launcher.cost.sum() < _FEW_STEPS:
             modes = refine(modes, values, problem.target / 2)
         return cls.of(tune(modes, others, values, "plan", smooth=True), purpose, effort)
@@ -85,11 +87,11 @@ class Surface:
         problem, single = tuned.sampler.modes.problem, tuned.sampler.particles == 1
         options = problem.options
         effort *= np.clip((problem.default_target / problem.target) ** 2, 0.25, 64)
-        cost = tuned.sampler.cost()
-        least = np.clip(_SMALL_STUDY / cost.sum(), 128, 1024)
+        cost, fewest = tuned.sampler.cost(), np.where(tuned.sampler.traces(), 64, 128)
+        least = np.clip(_SMALL_STUDY / cost.sum(), fewest, 1024)
         filters = np.clip(_LARGE_STUDY / cost.sum(), 32, _FILTERS_PER_VARIANCE)
-        wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.variance, least, 4096), 0)
-        wanted = np.maximum(wanted * min(1.0, _LARGE_STUDY / 2 / max(float(wanted @ cost), 1)), 128)
+        wanted = np.where(single, np.clip(_DRAWS_PER_VARIANCE * tuned.residual, least, 4096), 0)
+        wanted = np.maximum(wanted * min(1.0, _LARGE_STUDY / 2 / max(float(wanted @ cost), 1)), fewest)
         wanted = np.where(single, wanted, filters * np.clip(tuned.variance, 0.5, 4)) * effort
         wanted = np.full(len(wanted), options.draws) if options.draws else wanted
         size = np.clip(2 ** np.round(np.log2(wanted)), 32, 2 * SOBOL_POINTS).astype(np.int64)

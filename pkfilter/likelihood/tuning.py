@@ -29,6 +29,7 @@ _PILOT = 128
 _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
 _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _FAR_TRACE = 0.2  # a mean gain above which one pass leaves the draws' own guides too far off
+_IDLE_TRACE = 0.05  # one, over the weights' variance, below which the shared guide does as well
 _GUIDE_FAILS = 2.5  # the variance of the log weights, at fixed effects, above which paths are resampled
 _GUIDE_IN_DOUBT = 0.5  # the same where a refitted proposal has not helped
 _GUIDE_SUSPECT = 0.15  # the same where it fails for many other subjects
@@ -81,7 +82,8 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
         weights = normalised(log_weights)[1]
         tuned.variance[tasks] = weights.var(axis=1)
         tuned.residual[tasks] = (weights - controls).var(axis=1)
-        tuned.sampler.passes[tasks] += draws.gains > _FAR_TRACE
+        idle = draws.gains < np.minimum(_IDLE_TRACE * tuned.residual[tasks], _FAR_TRACE / 8)
+        tuned.sampler.passes[tasks] = np.where(idle, 0, 1 + (draws.gains > _FAR_TRACE))
         # A guide that misses rare, heavy paths shows no large weights, but it does show many small ones.
         spread[tasks] = _spread(log_weights[:, fitted], controls[:, fitted])
     suspect = not problem.has_particles and (tuned.variance > _UNEVEN).mean() > 0.05
