@@ -31,6 +31,7 @@ from pkfilter.kernels.random import sobol_points
 
 Jobs = NDArray[Any]
 
+_CACHED_TAPE = 2**18  # numbers; a longer one is shared by fewer draws in a pass
 _WIDTH = 16  # a multiple of every vector width
 _WORTH_A_THREAD = 30_000  # in lane-steps, of about 5 ns each
 _LONGEST_CHUNK = 10_000_000  # which bounds the wait after Ctrl-C
@@ -141,7 +142,7 @@ class Launcher:
         return summaries
 
     def sizes(self, jobs: Jobs, width: int = _WIDTH, draws: int = LANES) -> Sizes:
-        """What one thread needs for any of `jobs`, with `draws` single paths in a pass."""
+        """What one thread needs for any of `jobs`, with up to `draws` single paths in a pass."""
         timeline, subjects = self.grid.timeline, jobs["subject"]
         linearised = subjects[jobs["anchor"] >= 0]
         most = (
@@ -154,4 +155,6 @@ class Launcher:
             jobs["epochs"][jobs["lineages"] >= 0],
         )
         needs = Needs(*(int(array.max(initial=0)) for array in most))
+        while draws > 32 and draws * needs.traced_steps * self.compiled.layout.n_segment_rows > _CACHED_TAPE:
+            draws //= 2
         return plan_scratch(self.compiled, needs, timeline.most_doses, timeline.has_steady_state, width, draws)

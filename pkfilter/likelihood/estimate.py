@@ -8,58 +8,30 @@ import numpy as np
 from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.records import SLOTS
-from pkfilter.kernels.random import SOBOL_POINTS
+from pkfilter.likelihood.allocation import (
+    LEAST_DRAWS,
+    affordable,
+    allocate,
+    evenness,
+    first_draws,
+    forecast,
+    least_replicates,
+    replicate_sizes,
+)
 from pkfilter.likelihood.laplace import laplace_effects
 from pkfilter.likelihood.modes import Modes
-from pkfilter.likelihood.problem import MAX_DRAWS, Problem
-from pkfilter.likelihood.sampling import Draws, Sampler, batches, pareto_k
+from pkfilter.likelihood.problem import Problem
+from pkfilter.likelihood.sampling import Sampler, batches
 from pkfilter.likelihood.steps import choose_steps
+from pkfilter.likelihood.tally import Tally
 from pkfilter.likelihood.tuning import Tuned, repair, tune
 from pkfilter.progress import Progress
 
 _BIAS_SHARE = 0.8  # of the Monte Carlo error, for the time steps before their error is taken out
 _FIRST_AIM, _AIM = 0.6, 0.8  # of the variance allowed, from the pilot and from a full round
 _FAR_SHORT = 2.0  # times the variance allowed
-_LEAST_SIZE, _LEAST_DRAWS = 32, 256
 _ROUNDS = 12
 _DEAR = 1e8  # lane-steps
-_MOST_WORK = 4e10  # lane-steps, some minutes' worth, for 25 subjects at the default error; in proportion beyond
-
-
-@dataclass(frozen=True, eq=False)
-class Tally:
-    """By task, sums over independent replicates. Weights are relative to exp(`shift`)."""
-
-    size: Indices  # draws in a replicate
-    replicates: Indices
-    shift: Floats
-    sums: Floats  # [task, (means, squared means, logs of means, their squares, squared weights)]
-    pareto_k: Floats
-    lost: Floats
-
-    @classmethod
-    def empty(cls, n: int) -> "Tally":
-        return cls(np.ones(n, np.int64), np.zeros(n, np.int64), np.zeros(n), np.zeros((n, 5)), np.zeros(n), np.zeros(n))
-
-    @property
-    def draws(self) -> Indices:
-        return self.size * self.replicates
-
-    @property
-    def ess(self) -> Floats:
-        return (self.sums[:, 0] * self.size) ** 2 / self.sums[:, 4]
-
-    @property
-    def variance(self) -> Floats:
-        """Of the log of the mean. The spread of the replicates' logs takes over where a few replicates dominate."""
-        n, (first, second, logs, squares, _) = self.replicates, self.sums.T
-        spread = np.maximum(second * n / first**2 - 1, (squares - logs**2 / n) / n)
-        return np.maximum(spread, 0) / np.maximum(n - 1, 1)
-
-    @property
-    def loglik(self) -> Floats:
-        """The log of the mean weight, with the second-order correction for the bias of that log."""
-        return self.shift + np.log(self.sums[:, 0] / self.replicates) + np.minimum(self.variance, 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +67,7 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
     if fixed == 1 and not problem.d.any():
         tuned, fixed = _islands(tuned)
     shares = np.maximum(problem.combine(values, tuned.sampler.modes.laplace)[1], 0.01)
-    planned = fixed or _first_draws(tuned.sampler, _forecast(tuned) * shares**2, _FIRST_AIM * goal)
+    planned = fixed or first_draws(tuned.sampler, forecast(tuned) * shares**2, _FIRST_AIM * goal)
     wanted, repairs = np.where(exact, 1, planned), np.zeros(n, np.int64)
     with Progress("likelihood", "draws") as progress:
         tally = Tally.empty(n)
@@ -112,10 +84,10 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
             repairs += heavy
             afresh = heavy | (shares > 0) & (round_ == 0 and own.sum() > _FAR_SHORT)
             if afresh.any():
-                guess = _forecast(tuned)
-                seen = tally.variance * tally.draws / _evenness(tuned.sampler, tally.size)
+                guess = forecast(tuned)
+                seen = tally.variance * tally.draws / evenness(tuned.sampler, tally.size)
                 per_draw = 0.6 * np.where(heavy, 2 * guess, seen) + 0.4 * guess
-                planned = _allocate(tuned.sampler, per_draw * shares**2, _AIM * goal)
+                planned = allocate(tuned.sampler, per_draw * shares**2, _AIM * goal)
                 # Dear work is done in stages, since a forecast from so few draws may be three times too high.
                 staged = planned // 3 + 1 if planned @ tuned.sampler.cost() > _DEAR and not heavy.any() else planned
                 wanted = np.where(afresh, staged, tally.draws)
@@ -124,7 +96,7 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
                 # The exception is one task among many that alone holds much of the variance.
                 boost = np.clip(own / max(0.05, 20 / n), 1, 8)
                 factor = np.clip((own / boost).sum() / _AIM, 1, 3)
-                wanted = _affordable(tuned.sampler, tally.draws * np.where(shares > 0, boost * factor, 1.0))
+                wanted = affordable(tuned.sampler, tally.draws * np.where(shares > 0, boost * factor, 1.0))
                 if (wanted <= tally.draws).all():
                     break
     return Estimate(tuned, tally, tally.loglik + offsets - tuned.sampler.modes.step_errors)
@@ -135,44 +107,6 @@ def _islands(tuned: Tuned) -> tuple[Tuned, int]:
     particles = tuned.sampler.particles
     parts = int(np.clip(particles.min() // 256, 2, 8))
     return replace(tuned, sampler=replace(tuned.sampler, particles=np.maximum(particles // parts, 1))), parts
-
-
-def _forecast(tuned: Tuned) -> Floats:
-    """Draws × variance in the smallest replicates. Antithetic Sobol points have a fraction of independent ones'."""
-    return np.where(tuned.sampler.particles == 1, 0.25, 1.0) * tuned.residual
-
-
-def _evenness(sampler: Sampler, size: Any) -> Floats:
-    """The further factor on that in replicates of `size`: typical of smooth weights."""
-    return np.where(sampler.particles == 1, np.clip(size / _LEAST_SIZE, 1, 32) ** -0.25, 1.0)
-
-
-def _least_replicates(problem: Problem) -> int:
-    """Few subjects need more each, for the error of the total to be well estimated."""
-    return 4 if len(problem.informative) >= 8 else 8 if len(problem.informative) >= 4 else 16
-
-
-def _allocate(sampler: Sampler, per_draw: Floats, variance: float) -> Indices:
-    """The draws that give the total `variance` at least cost."""
-    cost, evenness = sampler.cost(), np.ones(len(per_draw))
-    for _ in range(2):
-        draws = np.sqrt(evenness * per_draw / cost) * np.sqrt(evenness * per_draw * cost).sum() / variance
-        evenness = _evenness(sampler, draws / _least_replicates(sampler.modes.problem) / 1.5)
-    return _affordable(sampler, draws)
-
-
-def _first_draws(sampler: Sampler, per_draw: Floats, variance: float) -> Indices:
-    """The draws planned from the pilot, if they are few. Else a small round first measures the need."""
-    draws = _allocate(sampler, per_draw, variance)
-    return draws if (draws * sampler.particles).mean() <= 16 * _LEAST_DRAWS else np.ones_like(draws)
-
-
-def _affordable(sampler: Sampler, draws: Any) -> Indices:
-    problem = sampler.modes.problem
-    budget = _MOST_WORK * max(1.0, len(draws) / 25) * max(1.0, (problem.default_target / problem.target) ** 2)
-    return np.clip(np.ceil(draws * min(1.0, budget / max(float(draws @ sampler.cost()), 1))), 1, MAX_DRAWS).astype(
-        np.int64
-    )
 
 
 def _top_up(
@@ -189,12 +123,9 @@ def _top_up(
     """Adds replicates to `tally` until each task has the draws wanted. One with none yet may take a new size."""
     problem = sampler.modes.problem
     single = sampler.particles == 1
-    least = _least_replicates(problem)
-    wanted = wanted if fixed else np.where(single & ~exact, np.maximum(wanted, _LEAST_DRAWS), wanted)
-    size = np.clip(2 ** np.floor(np.log2(np.maximum(wanted / least, 1))), _LEAST_SIZE, 2 * SOBOL_POINTS).astype(
-        np.int64
-    )
-    size = np.where(single, size, np.where((problem.d > 0) & (centres is None), SLOTS, 1))
+    least = least_replicates(problem)
+    wanted = wanted if fixed else np.where(single & ~exact, np.maximum(wanted, LEAST_DRAWS), wanted)
+    size = replicate_sizes(sampler, wanted, (problem.d > 0) & (centres is None))
     tasks = np.flatnonzero(wanted > tally.draws)
     renewed = tasks[tally.replicates[tasks] == 0]
     tally.size[renewed], tally.replicates[renewed], tally.sums[renewed] = size[renewed], 0, 0
@@ -208,35 +139,6 @@ def _top_up(
         part = tasks[batch]
         given = None if centres is None else np.repeat(centres[part], count[batch], axis=0)
         draws = sampler.draw(values, part, keys[part], tally.size[part], count[batch], given=given, keep=("controls",))
-        _add(tally, part, more[part], draws)
+        tally.add(part, more[part], draws)
         tally.lost[part] = draws.lost
         progress.advance(int(count[batch].sum()))
-
-
-def _add(tally: Tally, tasks: Indices, replicates: Indices, draws: Draws) -> None:
-    size, log_weights = tally.size[tasks], draws.log_weights
-    count = size * replicates
-    first = np.cumsum(count) - count
-    top = np.maximum.reduceat(log_weights, first)
-    shift = np.where(tally.replicates[tasks] == 0, top, tally.shift[tasks])
-    with np.errstate(all="ignore"):
-        weights = np.exp(np.minimum(log_weights - np.repeat(shift, count), 300))
-    if not np.isfinite(shift).all():
-        weights[np.repeat(~np.isfinite(shift), count)] = 1.0
-    controls = np.where(np.repeat(np.isfinite(shift), count) & np.isfinite(draws.controls), draws.controls, 1.0)
-    sizes = np.repeat(size, replicates)
-    means, controls = (np.add.reduceat(x, np.cumsum(sizes) - sizes) / sizes for x in (weights, controls))
-    # The defensive draws make even a perfect proposal's weights uneven. The controls share that error, and remove it.
-    first_replicate = np.cumsum(replicates) - replicates
-    level = np.repeat(np.add.reduceat(means, first_replicate) / np.add.reduceat(controls, first_replicate), replicates)
-    means -= level * (controls - 1)
-    logs = np.log(np.maximum(means, 1e-3 * level + 1e-300))
-    tally.sums[tasks, :4] += np.add.reduceat(np.stack([means, means**2, logs, logs**2], axis=1), first_replicate)
-    tally.sums[tasks, 4] += np.add.reduceat(weights**2, first)
-    # The tail is judged on a run of draws whose length many tasks share.
-    length = np.minimum(2 ** np.floor(np.log2(count)), 8192).astype(np.int64)
-    for value in np.unique(length[count >= tally.draws[tasks]]):
-        alike = (length == value) & (count >= tally.draws[tasks])
-        tally.pareto_k[tasks[alike]] = pareto_k(weights[first[alike, None] + np.arange(value)])
-    tally.shift[tasks] = shift
-    tally.replicates[tasks] += replicates

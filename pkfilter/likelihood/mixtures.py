@@ -98,7 +98,7 @@ def refit(points: Floats, log_weights: Floats, components: int, width: int) -> M
     """
     n, _, d = points.shape
     prior_draws = d + 2 + d * d / 4  # the weight of the Laplace covariance, which steadies a fit to few draws
-    weights = _tempered(log_weights, 2 * prior_draws)
+    weights = tempered(log_weights, 2 * prior_draws)
     if components > 1:
         weights += _SQUARED_SHARE * (weights**2 / (weights**2).mean(axis=1, keepdims=True) - weights)
         points, weights = _thinned(points, weights)
@@ -146,7 +146,7 @@ def _clusters(points: Floats, weights: Floats, components: int) -> Floats:
     return 1.0 * (np.argmin(distances, axis=0)[:, None] == np.arange(components)[:, None])
 
 
-def _tempered(log_weights: Floats, least: float) -> Floats:
+def tempered(log_weights: Floats, least: float) -> Floats:
     """The weights, flattened where needed until their ESS is `least`, so that a poor proposal moves in stages."""
     weights = normalised(log_weights)[1]
     for power in 0.5 ** np.arange(1, 12):

@@ -16,7 +16,7 @@ from pkfilter.likelihood.modes import Modes
 
 _MOST_AT_ONCE = 2**21  # draws held in memory
 _ITERATIONS = 12
-_LONGEST_TAPE = 2**15  # rows, of a kilobyte each
+_LONGEST_TAPE = 2**17  # rows, which then take 32 MB a thread
 _JOB_WORK = 500_000  # lane-steps; longer jobs are split so that threads can share them
 _JOB_PATHS = 512  # but each piece linearises again, which costs as much as 50 paths
 

@@ -24,7 +24,7 @@ _ROUNDS = 6
 _ITERATIONS = 200
 _MOST_GROWTH = 4
 _DRIFT_SHARE = 0.25
-_CORRECTION_GAIN = 2.5  # small errors of one sign in many subjects extrapolate well, so subtraction removes most
+_CORRECTION_GAIN = 4.0  # small errors of one sign in many subjects extrapolate well, so subtraction removes most
 
 
 def choose_steps(
