@@ -17,6 +17,7 @@ from pkfilter.kernels.linking import kernel
 WIDTHS, SCALES, MODE_SCALES, MODE, TRIAL, NEWTON_STEP, ADJOINT, N_VECTORS = range(8)
 # The matrices of Tape.square.
 SEGMENT, FUTURE, FRAME = range(3)
+EARLIER = FUTURE  # during a pass: the slopes of the states at the last kick, in the effects
 # The columns of Tape.notes.
 OWNER, IS_FIRST, ONE_SIDED, SKEWNESS, SLOPE, CURVATURE, FIRST_CHANGE = range(7)
 INF = math.inf
@@ -29,8 +30,23 @@ def n_path_variables(at: Any) -> int:
 
 
 @kernel
-def difference(lanes: Any, row: int, variable: int, width: float) -> float:
-    slope = (lanes[row, 2 * variable + 1] - lanes[row, 2 * variable + 2]) / (2 * width)
+def differentiate(m: Machine, tape: Tape, d: int, row: int, slopes: Any, first: int) -> None:
+    """Writes the slopes of a row in the current segment's variables to `slopes`, from `first` on.
+
+    The neighbours in the effects keep their own paths, since a dose may be pending in one and have landed in another.
+    So their differences include what the effects did to the states before the segment, which is taken out.
+    """
+    noises, size = m.at.n_noises, n_path_variables(m.at)
+    for j in range(size + d):
+        slope = _difference(m.lanes, tape, row, j)
+        for state in range(size - noises if j >= size and m.at.kick else 0):
+            slope -= slopes[first + noises + state] * tape.square[EARLIER, state, j]
+        slopes[first + j] = slope
+
+
+@kernel
+def _difference(lanes: Any, tape: Tape, row: int, variable: int) -> float:
+    slope = (lanes[row, 2 * variable + 1] - lanes[row, 2 * variable + 2]) / (2 * tape.vectors[WIDTHS, variable])
     return slope if abs(slope) < INF else 0.0
 
 
@@ -55,19 +71,23 @@ def open_segment(m: Machine, tape: Tape, d: int) -> None:
     noises, size = at.n_noises, n_path_variables(at)
     for state in range(at.n_states):
         row = FIRST_STATE + state
-        for j in range(size + d):
-            tape.jacobians[kick, state, j] = difference(lanes, row, j, tape.vectors[WIDTHS, j])
+        differentiate(m, tape, d, row, tape.jacobians[kick, state], 0)
         reach = abs(lanes[row, 0])
         for j in range(noises):
             reach = max(reach, abs(tape.jacobians[kick, state, j]))
         tape.vectors[SCALES, state] = max(tape.vectors[SCALES, state], reach)
+    for state in range(at.n_states):
+        for j in range(size, size + d):
+            tape.square[EARLIER, state, j] = _difference(lanes, tape, FIRST_STATE + state, j)
     for row in range(STRIDE, at.inflows):
-        fill(lanes, row, count, lanes[row, 0])
-    for j in range(noises):
-        fill(lanes, at.noises + j, count, tape.nominal[at.side, kick, j])
+        fill(lanes, row, 1 + 2 * size, lanes[row, 0])
     if at.fraction > 0:
         load_guide(m, tape, d, noises, at.fraction)
         run(m, STEER)
+    for j in range(noises):
+        fill(
+            lanes, at.noises + j, count, lanes[at.noises + j, 0] if at.fraction > 0 else tape.nominal[at.side, kick, j]
+        )
     for j in range(size):
         row = at.noises + j if j < noises else FIRST_STATE + j - noises
         value, width = lanes[row, 0], 1e-3
@@ -84,11 +104,10 @@ def open_segment(m: Machine, tape: Tape, d: int) -> None:
 @kernel
 def note_observation(m: Machine, tape: Tape, d: int) -> None:
     """Notes how each feature of a density depends on the current segment's variables."""
-    lanes, at, variables = m.lanes, m.at, n_path_variables(m.at) + d
+    lanes, at = m.lanes, m.at
     for feature in range(at.n_features):
         note, row = at.n_notes, at.features + 2 + 3 * feature
-        for j in range(variables):
-            tape.notes[note, FIRST_CHANGE + j] = difference(lanes, row, j, tape.vectors[WIDTHS, j])
+        differentiate(m, tape, d, row, tape.notes[note], FIRST_CHANGE)
         tape.notes[note, OWNER], tape.notes[note, IS_FIRST] = at.kick, feature == 0
         tape.notes[note, ONE_SIDED], tape.notes[note, SKEWNESS] = lanes[at.features, 0], lanes[at.features + 1, 0]
         tape.notes[note, SLOPE], tape.notes[note, CURVATURE] = lanes[row + 1, 0], lanes[row + 2, 0]

@@ -115,10 +115,14 @@ def finish(position: Position) -> tuple[Optimum, Point]:
     surface = objective.surface
     information = objective.information(origin, position.point, position.metric, free)
     # In the metric's own scale, a direction with no curvature is given a little, so that a ridge counts as a top.
-    root = np.linalg.cholesky(position.metric[np.ix_(free, free)])
+    # Axes on a bound keep the metric's relation to the others.
+    order, n = np.argsort(~free, kind="stable"), int(free.sum())
+    whole = np.linalg.cholesky(position.metric[np.ix_(order, order)])
+    root = whole[:n, :n].copy()
     sizes, directions = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, information).T))
-    curvature = np.diag(np.diag(position.metric))
-    curvature[np.ix_(free, free)] = root @ directions * np.maximum(np.abs(sizes), 0.05) @ (root @ directions).T
+    whole[:, :n] = whole[:, :n] @ directions * np.sqrt(np.maximum(np.abs(sizes), 0.05))
+    curvature = np.empty_like(whole)
+    curvature[np.ix_(order, order)] = whole @ whole.T
     position, noise, factor = _steadied(position, curvature)
     objective, allowed = position.objective, _CONVERGED + (2 if surface.is_smooth else 8) * noise / factor
     for attempt in range(5):

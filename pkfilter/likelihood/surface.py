@@ -79,7 +79,8 @@ class Surface:
         bias = problem.target * max(2, 0.01 * problem.table.n_observations**0.5 / problem.default_target)
         modes, others = choose_steps(problem, values, bias, start)
         if modes.launcher.cost.sum() < _FEW_STEPS:
-            modes = refine(modes, values, problem.target / 2)
+            finer = refine(modes, values, problem.target / 2)
+            modes = finer if finer.launcher.cost.sum() < 1.5 * _FEW_STEPS else modes
         return cls.of(tune(modes, others, values, "plan", smooth=True), purpose, effort)
 
     @classmethod
