@@ -22,6 +22,7 @@ from pkfilter.likelihood.recentring import recentred
 from pkfilter.likelihood.sampling import Sampler, batches, normalised
 
 _SETTLED = 0.7  # a relative variance of the weights above which a moved proposal becomes a mixture
+_NOISY = 1.2  # one below which a filter's own noise makes its few draws too little to improve on a proposal
 _ADAPTATIONS = 6
 _MOST_EFFECTS_FOR_A_MIXTURE = 8
 _MOST_EFFECTS_FOR_A_QUADRATIC = 20
@@ -37,21 +38,18 @@ def fit_proposals(
     problem, variance = sampler.modes.problem, np.zeros(len(sampler.particles))
     counts = np.where(sampler.particles[tasks] > 1, 96, 1024) * (1 + problem.d[tasks] // 8)
     for batch in batches(counts * problem.d[tasks], counts, problem.d[tasks], most=2**19):
-        chosen = tasks[batch]
+        chosen, count = tasks[batch], int(counts[batch[0]])
         start, uneven = mode_mixtures(sampler.modes, others, chosen), np.arange(len(chosen))
-        if problem.has_particles and sampler.particles[chosen[0]] == 1:
-            main, variance[chosen] = _recentre(sampler, values, chosen, purpose)
+        if problem.has_particles:
+            single = sampler.particles[chosen[0]] == 1
+            main, variance[chosen] = _recentre(sampler, values, chosen, count // 4 if single else count, purpose)
             start.means[:] += main.means[:, :1]
             start.covariances[:, 0] = main.covariances[:, 0]
             sampler = _proposing(sampler, chosen, _proposals(start, sampler, chosen))
-            uneven = np.flatnonzero(
-                (variance[chosen] > _SETTLED) | np.isin(chosen, others.tasks) | thorough | problem.has_kinks
-            )
-        if len(uneven):
-            count = int(counts[batch[0]])
-            sampler, variance[chosen[uneven]] = _adapt(
-                sampler, values, chosen[uneven], start.take(uneven), count, purpose
-            )
+            irregular = np.isin(chosen, others.tasks) | thorough | problem.has_kinks
+            uneven = np.flatnonzero(single & irregular | (variance[chosen] > (_SETTLED if single else 3 * _NOISY)))
+        if len(rest := chosen[uneven]):
+            sampler, variance[rest] = _adapt(sampler, values, rest, start.take(uneven), count, purpose)
     return sampler, variance[tasks]
 
 
@@ -78,13 +76,13 @@ def _try(
     return draws.log_weights.reshape(-1, count), draws.controls.reshape(-1, count), points
 
 
-def _recentre(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> tuple[Mixtures, Floats]:
+def _recentre(sampler: Sampler, values: Floats, tasks: Indices, count: int, purpose: Any) -> tuple[Mixtures, Floats]:
     """Like `_adapt`, with one normal law and few draws. Each task keeps the best that it tried."""
     d = int(sampler.modes.problem.d[tasks[0]])
     best = trying = laplace_mixtures(len(tasks), sampler.modes.effects.shape[1])
     variance, active = np.full(len(tasks), np.inf), np.arange(len(tasks))
     for round_ in range(_ADAPTATIONS if d <= _MOST_EFFECTS_FOR_A_QUADRATIC else 0):
-        chosen, count = tasks[active], 256 * (1 + d // 8)
+        chosen, enough = tasks[active], _SETTLED * (round_ > 0) if sampler.particles[tasks[0]] == 1 else _NOISY
         proposals = _proposals(trying, sampler, chosen)
         log_weights, controls, points = _try(sampler, values, chosen, proposals, count, (purpose, "move", round_))
         new = normalised(log_weights)[1].var(axis=1)
@@ -92,7 +90,7 @@ def _recentre(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) ->
         better = (new < variance[active]) | (variance[active] > count / 20)
         for kept, tried in zip(best, trying, strict=True):
             kept[active[better]] = tried[better]
-        going = better & (new > _SETTLED * (round_ > 0)) & ((new < 0.7 * variance[active]) | (new > count / 20))
+        going = better & (new > enough) & ((new < 0.7 * variance[active]) | (new > count / 20))
         variance[active[better]] = new[better]
         going &= np.isfinite(log_weights.max(axis=1))
         if not going.any():
@@ -115,8 +113,7 @@ def _adapt(
         log_weights, _, points = _try(sampler, values, tasks[active], trying, count, (purpose, "adapt", round_))
         before, variance[active] = variance[active], normalised(log_weights)[1].var(axis=1)
         alive = np.isfinite(log_weights.max(axis=1))
-        # A filter's own noise makes few draws too little to improve on a proposal that is already good.
-        alive &= several | (variance[active] > 1.2)
+        alive &= several | (variance[active] > _NOISY)
         if alive.any():
             new = refit(points[alive], log_weights[alive], FITTED if several else 1, mixtures.means.shape[2])
             for kept, array in zip(fitted, _proposals(new, sampler, tasks[active[alive]]), strict=True):

@@ -25,7 +25,6 @@ _ITERATIONS = 200
 _MOST_GROWTH = 4
 _DRIFT_SHARE = 0.25
 _CORRECTION_GAIN = 4.0  # many small errors of one sign extrapolate well, so subtraction removes most
-_LONG_RECORD = 200  # observations, beyond which one subject has that many such errors
 
 
 def choose_steps(
@@ -73,9 +72,9 @@ def _change(new: Floats, old: Floats) -> Floats:
     return np.where(np.isfinite(change), change, 0.0)
 
 
-def _size(errors: Floats, discount: float = 1.0, own: Floats | float = 1.0) -> float:
+def _size(errors: Floats, discount: float = 1.0) -> float:
     """Errors of one sign add up. Those of mixed signs need not cancel at other parameter values."""
-    return max(abs(float(errors.sum())) / discount, float(np.linalg.norm(errors / own)))
+    return max(abs(float(errors.sum())) / discount, float(np.linalg.norm(errors)))
 
 
 def _add_steps(modes: Modes, values: Floats, shares: Floats, bias: float, discount: float) -> tuple[Modes, Floats]:
@@ -89,8 +88,7 @@ def _add_steps(modes: Modes, values: Floats, shares: Floats, bias: float, discou
     def solved(start: Modes, held: bool = held) -> Modes:
         return start.solve(values, precision, _ITERATIONS, held=held)
 
-    own = np.clip(problem.timeline.n_observations[problem.subject] / _LONG_RECORD, 1, discount)
-    allowed, strikes = own * bias / np.sqrt(len(problem.informative)), np.zeros(len(shares))
+    allowed, strikes = bias / np.sqrt(len(problem.informative)), np.zeros(len(shares))
     earlier: tuple[Any, Any] = (np.inf, np.inf)
     modes = solved(modes) if held else modes
     for _ in range(_ROUNDS):
@@ -101,20 +99,17 @@ def _add_steps(modes: Modes, values: Floats, shares: Floats, bias: float, discou
         # A difference that more steps do not shrink comes from a second mode, and is left alone.
         strikes += (steps > 1.5 * earlier[0]) & (np.abs(errors) > 0.7 * earlier[1])
         earlier, heeded = (steps, np.abs(errors)), strikes < 2
-        if _size(shares * errors * heeded, discount, own) < bias / 2:
+        if _size(shares * errors * heeded, discount) < bias / 2:
             return modes, errors * heeded
         limit, grid = modes.laplace - errors, _next_grid(modes, finer, errors, shares * heeded, allowed)
         # The limit is itself known to about a tenth of the error that it was extrapolated from, and cannot
         # judge a grid that is finer than those two.
-        if (
-            _size(shares * errors * heeded, discount=1, own=own) >= 10 * bias
-            or grid.steps.sum() > finer.grid.steps.sum()
-        ):
+        if _size(shares * errors * heeded) >= 10 * bias or grid.steps.sum() > finer.grid.steps.sum():
             modes = solved(solved(finer.on(grid), False)) if held else solved(finer.on(grid))
             continue
         modes = solved(finer.on(grid))
         left = _change(modes.laplace, limit) * heeded
-        if (size := _size(shares * left, discount, own)) < bias:
+        if (size := _size(shares * left, discount)) < bias:
             return modes, left
         allowed *= np.clip(0.8 * bias / size, 0.25, 1)
     return modes, 0 * shares
@@ -162,7 +157,7 @@ def _precision_times(modes: Modes) -> Floats:
     return times[timeline.recorded]
 
 
-def _next_grid(modes: Modes, finer: Modes, errors: Floats, shares: Floats, allowed: Floats) -> Grid:
+def _next_grid(modes: Modes, finer: Modes, errors: Floats, shares: Floats, allowed: float) -> Grid:
     """The grid with the fewest steps on which each task's error is predicted to be `allowed`."""
     problem, grid = modes.problem, modes.grid
     operations, task = modes.operations, np.repeat(problem.tasks, np.diff(grid.timeline.offsets)[problem.subject])

@@ -14,9 +14,7 @@ from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
 from pkfilter.likelihood.adaptation import fit_proposals
 from pkfilter.likelihood.contest import FILTER_VARIANCE, hold_contest, log_spread, path_variance
-from pkfilter.likelihood.mixtures import (
-    laplace_proposals,
-)
+from pkfilter.likelihood.mixtures import laplace_proposals
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import Sampler, batches, normalised
 
