@@ -50,7 +50,7 @@ def vectorised(function: Function) -> Function:
 def kernel(function: Function, attributes: tuple[str, ...] = ("noinline", "optsize")) -> Function:
     """`function`, now callable from Numba code too. It allocates nothing, so that it compiles for CUDA as well.
 
-    If it has loops, it takes LLVM's `attributes`.
+    If it has loops, it takes LLVM's `attributes`. Otherwise it is inlined, so its callers' loops can vectorise.
     """
 
     @functools.cache
@@ -58,7 +58,8 @@ def kernel(function: Function, attributes: tuple[str, ...] = ("noinline", "optsi
         flags: Any = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
         flags.error_model, flags.fastmath = OPTIONS["error_model"], FastMathOptions(OPTIONS["fastmath"])
-        library = _Unfinished(function.__name__, attributes if "range" in function.__code__.co_names else ())
+        has_loops = "range" in function.__code__.co_names
+        library = _Unfinished(function.__name__, attributes if has_loops else ("alwaysinline",))
         contexts = cpu_target.typing_context, cpu_target.target_context
         return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import pkfilter as pk
+from pkfilter.filters.entry import with_disk_cache
 from pkfilter.kernels import cache
 from tests import cases
 
@@ -30,6 +31,7 @@ def test_an_unusable_folder_only_costs_time(tmp_path, monkeypatch):
     (tmp_path / "file").write_text("")
     monkeypatch.setenv("PKFILTER_CACHE", str(tmp_path / "file"))
     assert cache.cached("key", lambda: b"made") == b"made"
+    assert not with_disk_cache("numba", lambda uses_numbas_cache: uses_numbas_cache)
 
 
 def in_a_new_process(**environment):

@@ -1,0 +1,110 @@
+"""How close the guides and the proposals come to the posterior, in draws rather than in seconds."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import special
+
+import pkfilter as pk
+from pkfilter.likelihood.mixtures import laplace_mixtures
+from pkfilter.likelihood.problem import Options, Problem
+from pkfilter.likelihood.recentring import recentred
+from pkfilter.likelihood.steps import choose_steps
+from pkfilter.likelihood.tuning import plain_sampler
+from pkfilter.model.values import resolve
+from tests import cases
+from tests.oracles import assert_close, effect_density, gaussian, samples
+
+
+def path_spread(m, design, passes, **options):
+    """The SD of the log weights of guided paths, at effects two posterior SDs from the mode in each direction."""
+    problem = Problem(m.spec, pk.read_data(pk.simulate(m, design, seed=1)), Options(filter="guided", **options))
+    values = resolve(m.spec)
+    sampler = plain_sampler(choose_steps(problem, values, 0.05)[0])
+    effects = sampler.modes.effects + 2 * sampler.modes.factors.sum(axis=2)
+    given, keys = np.repeat(effects, 256, axis=0), problem.keys("test")
+    sampler = replace(sampler, passes=passes * sampler.passes)
+    draws = sampler.draw(values, problem.tasks, keys, 256, 256, given=given, keep=("controls",))
+    return (draws.log_weights - np.log(draws.controls)).std()
+
+
+def exchange(curved=False):
+    """Given its effects it is linear and Gaussian, with two noises, a random start and two endpoints."""
+    m = pk.Model()
+    k, back = m.lognormal("k", 0.5, sd=0.5), m.lognormal("back", 0.3, sd=0.5)
+    gut, near, far = m.state("gut"), m.state("near", pk.Normal(1, sd=0.5)), m.state("far")
+    m.sde(gut, -2 * gut * (1 + 1e-9 * gut if curved else 1))
+    m.sde(near, 2 * gut - k * near + back * far, m.lognormal("sigma", 0.4, sd=0.5))
+    m.sde(far, 0.5 * k * near - back * far, 0.2)
+    m.observe("near", pk.Normal(near, sd=0.2))
+    m.observe("total", pk.Normal(near + far, sd=0.3))
+    return m
+
+
+@pytest.mark.parametrize(
+    ("curved", "options", "most"), [(False, {}, 1e-5), (False, {"scheme": "euler", "dt": 0.1}, 1e-5), (True, {}, 0.05)]
+)
+def test_a_draws_own_guide_is_the_posterior_of_a_linear_path(curved, options, most):
+    """A drift that is curved at all takes adaptive steps, whose tangents are approximate."""
+    design = pk.Design({"near": [0.5, 2, 6], "total": [2, 4]}, pk.Dose(5, every=3, count=2))
+    assert path_spread(exchange(curved), design, 1, **options) < most < 0.2 < path_spread(exchange(curved), design, 0)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_saturable_likelihood_needs_few_draws(seed):
+    result = pk.loglik(cases.saturable(), cases.saturable_study(seed=seed), mcse=0.02, seed=1)
+    assert result.mcse <= 0.02
+    assert (result.subjects.draws * result.subjects.particles).mean() < 3000
+
+
+def lagged(sigma):
+    m = pk.Model()
+    x = m.state("x")
+    m.dosing(x, lag=m.lognormal("lag", 1.0, sd=0.4))
+    m.sde(x, -0.5 * x, sigma * x if sigma else 0)
+    return m, x
+
+
+def test_a_random_lag_under_proportional_noise():
+    m, x = lagged(0.15)
+    m.observe("y", pk.LogNormal(x, sd=0.05))
+    frame, eta = pk.simulate(m, pk.Design([5, 6, 9], pk.Dose(100), 20), seed=1), np.linspace(-2, 1.6, 361)
+    exact = 0.0
+    for t, y in samples(frame):
+        spans = (t - lag for lag in np.exp(eta))
+        laws = ((np.log(100) - (0.5 + 0.15**2 / 2) * s, 0.15**2 * np.minimum.outer(s, s)) for s in spans)
+        terms = [gaussian(np.log(y), mean, noise + 0.05**2 * np.eye(3)) for mean, noise in laws]
+        exact += special.logsumexp(terms + effect_density(0.4)(eta)) + np.log(0.01) - np.log(y).sum()
+    assert_close(pk.loglik(m, frame, seed=1, mcse=0.02), exact)
+
+
+def test_every_subject_is_searched_for_a_mode_beyond_a_kink():
+    """Until the lag passes the first sample, nothing shows that the dose had not arrived by then."""
+    m, x = lagged(0)
+    m.observe("y", pk.Normal(x, sd=0.7))
+    frame, eta = pk.simulate(m, pk.Design([1.8, 6], pk.Dose(10), 100), seed=1), np.linspace(-2.5, 2.5, 50_001)
+    exact = []
+    for t, y in samples(frame):
+        spans = t - np.exp(eta)[:, None]
+        terms = -0.5 * (((y - 10 * np.exp(-0.5 * spans) * (spans >= 0)) / 0.7) ** 2).sum(axis=1)
+        exact.append(special.logsumexp(terms + effect_density(0.4)(eta)) + np.log(1e-4 / (2 * np.pi * 0.49)))
+    subjects = pk.loglik(m, frame, seed=1).subjects
+    assert (abs(subjects.loglik - exact) < 5 * subjects.mcse + 0.02).all()
+
+
+def test_the_controls_add_no_bias_over_many_subjects():
+    m = pk.Model()
+    m.observe("y", pk.Normal(m.effect("level", 1), sd=0.1))
+    frame = pk.simulate(m, pk.Design([1], subjects=4000), seed=1)
+    result = pk.loglik(m, frame, seed=1)
+    assert result.value == pytest.approx(-0.5 * (frame.DV**2 / 1.01 + np.log(2 * np.pi * 1.01)).sum(), abs=0.01)
+
+
+def test_a_regression_finds_a_posterior_that_few_draws_reach():
+    points = np.random.default_rng(0).standard_normal((1, 256, 3))
+    mean, precision = np.array([2.0, -1.5, 0.5]), np.array([[3, 1, 0], [1, 2, 0], [0, 0, 0.8]])
+    log_weights = 0.5 * (points**2).sum(axis=2) - 0.5 * ((points - mean) @ precision * (points - mean)).sum(axis=2)
+    found = recentred(laplace_mixtures(1, 3), points, log_weights, np.ones((1, 256)))
+    np.testing.assert_allclose(found.means[0, 0], mean, atol=0.15)
+    np.testing.assert_allclose(found.covariances[0, 0], 1.1 * np.linalg.inv(precision), atol=0.1)
