@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pkfilter.blas import one_blas_thread
 from pkfilter.data.binding import Indices
 from pkfilter.data.timeline import OBSERVE, Timeline, build_timeline
 from pkfilter.diagnostics.case import Case
@@ -71,6 +72,7 @@ def with_paths(case: Case) -> Case:
     return Case(replace(case.spec, endpoints=tuple(endpoints)), case.table, replace(case.options, filter="guided"))
 
 
+@one_blas_thread()
 def condition(case: Case, record: NDArray[np.bool_]) -> Conditioned:
     """Tunes a sampler for each subject given its observations. Raises where the model cannot produce them."""
     problem, values = Recording(case.spec, case.table, case.options, record), case.values

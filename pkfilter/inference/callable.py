@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pkfilter.blas import one_blas_thread
 from pkfilter.data.reader import read_data
 from pkfilter.errors import OptionError
 from pkfilter.filters.grid import Floats
@@ -69,6 +70,7 @@ class Likelihood:
             raise OptionError(f"x must be {len(self.x0)} finite numbers, one for each of {', '.join(self.names)}.")
         return np.clip(x, self._coordinates.low, self._coordinates.high)
 
+    @one_blas_thread()
     def _point(self, x: Floats) -> Point:
         """Modes are searched from the same two places every time, so that the value depends on x alone."""
         values, planned = self._coordinates.values(x), self._surface.modes
@@ -85,6 +87,7 @@ class Likelihood:
         point = self._point(self._checked(x))
         return min(-point.total, IMPOSSIBLE) if self._coordinates.is_valid(point.values) else IMPOSSIBLE
 
+    @one_blas_thread()
     def gradient(self, x: Any) -> Floats:
         x = self._checked(x)
         objective = Objective(self._surface, self._coordinates, self._effort, _PRECISION, long_step=0.002)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from pkfilter.blas import one_blas_thread
 from pkfilter.data.reader import read_data
 from pkfilter.errors import OptionError
 from pkfilter.files import PathLike
@@ -22,6 +23,7 @@ from pkfilter.model.values import resolve, with_values
 from pkfilter.progress import Progress
 
 
+@one_blas_thread()
 def fit(
     model: Any,
     data: Any,

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
+from pkfilter.blas import one_blas_thread
 from pkfilter.errors import OptionError
 from pkfilter.inference.arguments import between, reseeded
 from pkfilter.inference.coordinates import Coordinates
@@ -34,6 +35,7 @@ _RESTARTS = 3
 Route = tuple[tuple[Quantity, ...], float]  # one quantity and a sign, or two and an angle
 
 
+@one_blas_thread()
 def profile(
     fit: Fit,
     name: Any = None,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pkfilter.blas import one_blas_thread
 from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.records import SLOTS
@@ -47,6 +48,7 @@ class Estimate:
         return self.tally.variance
 
 
+@one_blas_thread()
 def estimate(problem: Problem, values: Floats, purpose: Any, start: Modes | None = None) -> Estimate:
     """The likelihood of every task, from draws that nothing else has used."""
     modes, others = choose_steps(problem, values, _BIAS_SHARE * problem.target, start, corrected=True)

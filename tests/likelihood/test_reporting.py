@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pkfilter as pk
+from pkfilter import blas
 from tests import cases
 
 
@@ -26,6 +28,20 @@ def test_the_reported_error_is_the_spread_over_seeds(study, filter, mcse):
 def test_threads_change_nothing(study, filter):
     one, two = (pk.loglik(cases.saturable(), study, seed=1, threads=n, filter=filter, mcse=0.2) for n in (1, 2))
     pd.testing.assert_frame_equal(one.subjects, two.subjects, check_exact=True)
+
+
+def test_linear_algebra_keeps_to_one_thread_and_gets_its_own_back(study, monkeypatch):
+    def threads():
+        return max(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
+
+    seen, inverse = [], np.linalg.inv
+    pk.loglik(cases.saturable(), study)
+    blas._controller.cache_clear()  # libraries may have been loaded since
+    monkeypatch.setattr(np.linalg, "inv", lambda matrix: seen.append(threads()) or inverse(matrix))
+    with threadpool_limits(2):
+        before = threads()
+        pk.loglik(cases.saturable(), study)
+        assert (set(seen), threads()) == ({1}, before)
 
 
 def test_the_order_of_subjects_changes_nothing(study):
