@@ -1,6 +1,7 @@
 """The end of a search: Newton steps on the observed information, which also decide whether it converged."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import lsq_linear
@@ -13,6 +14,8 @@ _CONVERGED = 2e-3  # the gain that a Newton step may still promise: a distance o
 _ACCEPTED = 0.02  # the same after all the steps, as on a ridge: 0.2 standard errors
 _SNAP = 5e-3  # a parameter whose bound is this close in log-likelihood is put on it
 _STEADY, _STEADY_IF_RESAMPLED = 0.03, 0.1  # the Monte Carlo error wanted for an estimate, in standard errors
+_ROUGH = 0.15  # one, on average, at which second differences are mostly noise
+_SUBJECTS_PER_AXIS = 3  # that the scores' outer product needs to stand in for them
 _MOST_DRAWS = 16  # times those of the search
 _MOST_WORK = 1.5e6  # lane-steps in one evaluation, beyond which an error 2.5 times as large is accepted
 
@@ -43,6 +46,40 @@ class Position:
     def on_bound(self) -> np.ndarray:
         coordinates = self.objective.coordinates
         return (self.x <= coordinates.low) | (self.x >= coordinates.high)
+
+    @cached_property
+    def _second_scores(self) -> Floats:
+        objective = self.objective
+        other = Objective(replace(objective.surface, purpose="noise"), objective.coordinates, objective.effort)
+        return other.scores(self.x, other.surface.at(self.point.values, self.point.modes))
+
+    def noise(self, curvature: Floats) -> tuple[Floats, float]:
+        """From a second gradient with independent draws: the squared Monte Carlo errors of the estimates off their
+        bounds, in standard errors, and the gain which those errors alone promise."""
+        free = ~self.on_bound
+        if not free.any() or self.objective.surface.problem.is_exact:
+            return np.zeros(1), 0.0
+        differences, covariance = (
+            (self._second_scores - self.scores)[:, free],
+            np.linalg.inv(curvature[np.ix_(free, free)]),
+        )
+        # Subjects' errors are independent, so each is a replicate, and half its square estimates its variance.
+        shifts = differences @ covariance
+        gain = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
+        return (shifts**2).sum(axis=0) / 2 / np.diag(covariance), gain
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the weights are so uneven that the scores show the information better than its own differences do."""
+        are_many = len(self.scores) >= _SUBJECTS_PER_AXIS * len(self.x)
+        return are_many and self.objective.surface.is_smooth and self.noise(self.metric)[0].mean() > _ROUGH**2
+
+    def information(self, rough: bool) -> Floats:
+        """Among the axes that are not on a bound."""
+        if not rough:
+            return self.objective.information(self.x, self.point, self.metric, ~self.on_bound)
+        centred = (self.scores - self.scores.mean(axis=0))[:, ~self.on_bound]
+        return centred.T @ centred
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,22 +120,12 @@ def _newton_step(position: Position, curvature: Floats) -> tuple[Floats, float]:
 def _steadied(position: Position, curvature: Floats) -> tuple[Position, float, int]:
     """The position with enough draws for the estimates to be steady.
 
-    A second gradient from independent draws measures their noise. Also returns the gain which that noise alone promised
-    before, and the factor by which the draws grew.
+    Also returns the gain which their noise alone promised before, and the factor by which the draws grew.
     """
-    objective, surface, free = position.objective, position.objective.surface, ~position.on_bound
-    if not free.any() or surface.problem.is_exact:
-        return position, 0.0, 1
-    other = Objective(replace(surface, purpose="noise"), objective.coordinates, objective.effort)
-    point = other.surface.at(position.point.values, position.point.modes)
-    differences = (other.scores(position.x, point) - position.scores)[:, free]
-    covariance = np.linalg.inv(curvature[np.ix_(free, free)])
-    # Subjects' errors are independent, so each is a replicate, and half its square estimates its variance.
-    shifts = differences @ covariance
-    worst = ((shifts**2).sum(axis=0) / 2 / np.diag(covariance)).max()
-    noise = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
-    wanted = worst / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
-    affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 6 * _MOST_WORK / surface.work))
+    objective, surface = position.objective, position.objective.surface
+    errors, noise = position.noise(curvature)
+    wanted = errors.max() / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
+    affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 6 * _MOST_WORK / surface.work), 8 * position.is_rough)
     if surface.problem.options.filter == "bootstrap":  # its gradient is far noisier, and its user has chosen to wait
         affordable = max(affordable, 40 * _MOST_WORK / surface.work)
     factor = int(2 ** np.round(np.log2(np.clip(min(wanted, affordable), 1, _MOST_DRAWS))))
@@ -112,8 +139,8 @@ def finish(position: Position) -> tuple[Optimum, Point]:
     """Newton steps from close to the optimum, and where to go on from if they fail."""
     position = _snap(position)
     objective, origin, free = position.objective, position.x, ~position.on_bound
-    surface = objective.surface
-    information = objective.information(origin, position.point, position.metric, free)
+    surface, rough = objective.surface, position.is_rough
+    information = position.information(rough)
     # In the metric's own scale, a direction with no curvature is given a little, so that a ridge counts as a top.
     # Axes on a bound keep the metric's relation to the others.
     order, n = np.argsort(~free, kind="stable"), int(free.sum())
@@ -151,6 +178,6 @@ def finish(position: Position) -> tuple[Optimum, Point]:
         sides = (objective.point(np.clip(position.x + sign * across, *box)) for sign in (1, -1))
         if (side := max(sides, key=lambda point: point.total)).total > position.point.total + _ACCEPTED + noise:
             failure, onward = "the estimates are at a saddle point", side
-    if (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved > 0.04):
-        information = objective.information(position.x, position.point, position.metric, ~position.on_bound)
+    if rough or (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved > 0.04):
+        information = position.information(rough)
     return Optimum(position, information, failure), onward

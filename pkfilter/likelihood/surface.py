@@ -76,7 +76,7 @@ class Surface:
         """Steps, proposals and draws that suit `values`. Another `purpose` gives independent draws."""
         # A step error of δ in the total moves the estimates by about 3δ / √observations standard errors, and by no more
         # than δ. Finer steps are taken if cheap.
-        bias = problem.target * max(2, 0.01 * problem.table.n_observations**0.5 / problem.default_target)
+        bias = problem.target * max(2, 0.015 * problem.table.n_observations**0.5 / problem.default_target)
         modes, others = choose_steps(problem, values, bias, start)
         if modes.launcher.cost.sum() < _FEW_STEPS:
             finer = refine(modes, values, problem.target / 2)

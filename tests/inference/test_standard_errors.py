@@ -5,6 +5,9 @@ import pytest
 from scipy.stats import norm
 
 import pkfilter as pk
+from pkfilter.inference import newton
+from pkfilter.inference.objective import Objective
+from tests import cases
 from tests.inference import slopes
 
 
@@ -120,3 +123,13 @@ def test_separate_fits_are_each_subjects_least_squares():
 def test_bad_options_name_their_cause(options, message):
     with pytest.raises(pk.OptionError, match=message):
         pk.fit(slopes.model(), slopes.study()[1].data, **options)
+
+
+def test_the_scores_stand_in_where_second_differences_would_be_noise(monkeypatch):
+    data = pk.simulate(cases.geometric(), pk.Design([1, 2, 4, 8], pk.Dose(10), 300), seed=1)
+    observed = pk.fit(cases.geometric(), data, seed=1)
+    monkeypatch.setattr(newton, "_ROUGH", 0.0)
+    monkeypatch.delattr(Objective, "information")
+    rough = pk.fit(cases.geometric(), data, seed=1)
+    assert rough.converged and (abs(rough.params - observed.params) < 0.1 * observed.se).all()
+    np.testing.assert_allclose(rough.se, observed.se, rtol=2 * np.sqrt(2 / 300))
