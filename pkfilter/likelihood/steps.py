@@ -62,7 +62,8 @@ def refine(modes: Modes, values: Floats, bias: float, corrected: bool = False) -
         modes = tighter.solve(values, precision, _ITERATIONS)
     if not adds_steps:
         return modes
-    modes, errors = _add_steps(modes, values, shares, bias, _CORRECTION_GAIN if corrected else 1.0)
+    discount = np.clip(len(problem.informative) / 12, 1, _CORRECTION_GAIN) if corrected else 1.0
+    modes, errors = _add_steps(modes, values, shares, bias, discount)
     return replace(modes.solve(values, precision, _ITERATIONS) if problem.has_kinks else modes, step_errors=errors)
 
 

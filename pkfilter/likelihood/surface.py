@@ -63,11 +63,10 @@ class Surface:
 
     @classmethod
     def rough_and_ready(cls, modes: Modes) -> "Surface":
-        """Few draws from the Laplace approximation: enough to find the way from a poor start."""
-        draws = np.full(len(modes.tasks), 32)
-        return cls(
-            Tuned(plain_sampler(modes), 0.0 * draws, 0.0 * draws, modes.take(modes.tasks[:0])), draws, draws, "approach"
-        )
+        """Few draws from the Laplace approximation and the shared guide: enough to find the way from a poor start."""
+        draws, nothing = np.full(len(modes.tasks), 32), np.zeros(len(modes.tasks))
+        tuned = Tuned(replace(plain_sampler(modes), passes=0 * draws), nothing, nothing, modes.take(modes.tasks[:0]))
+        return cls(tuned, draws, draws, "approach")
 
     @classmethod
     def plan(

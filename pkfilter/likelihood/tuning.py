@@ -24,6 +24,7 @@ _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _FAR_TRACE = 0.2  # a mean gain above which one pass leaves the draws' own guides too far off
 _IDLE_TRACE = 0.05  # one, over the weights' variance, below which the shared guide does as well
 _GUIDE_FAILS = 2.5  # the variance of the log weights, at fixed effects, above which paths are resampled
+_GUIDE_MISLEADS = 0.8  # the same for an optimiser, if that holds for many subjects
 _GUIDE_IN_DOUBT = 0.5  # the same where a refitted proposal has not helped
 _GUIDE_SUSPECT = 0.15  # the same where it fails for many other subjects
 _MANY = 0.15
@@ -80,7 +81,8 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     tasks = np.flatnonzero(poor)
     failing, is_large = tasks[:0], tuned.sampler.cost().sum() > _LARGE
     if problem.has_particles and len(tasks):
-        failing = tasks[path_variance(tuned.sampler, values, tasks, purpose) > _GUIDE_FAILS]
+        limit = _GUIDE_MISLEADS if smooth else _GUIDE_FAILS
+        failing = tasks[path_variance(tuned.sampler, values, tasks, purpose) > limit]
         if smooth and (len(failing) <= 2 * _MANY * n or n < 4 or is_large):
             failing = tasks[:0]
         elif len(failing) > _MANY * n:

@@ -44,7 +44,7 @@ def test_the_push_is_the_conditional_mean_of_the_noise(gaussian):
 
 def test_the_whole_hierarchy(tangled):
     data = tangled.data[tangled.data["ID"] <= 10]
-    smoothed = pk.smooth(tangled.model, data, points=20, draws=256, seed=1)
+    smoothed = pk.smooth(tangled.model, data, points=20, draws=8192, seed=1)
     bands = smoothed.table[smoothed.table["quantity"] == "central"].drop_duplicates(["ID", "TIME"])
     truth = data[data["EVID"] == 0].merge(bands, on=["ID", "TIME"])
     assert 0.75 < truth["central"].between(truth["low"], truth["high"]).mean() <= 1
