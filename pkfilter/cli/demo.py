@@ -34,7 +34,7 @@ def demo(args: Namespace) -> Outcome:
     write_text(paths["model"], files(__package__).joinpath("demo_model.py").read_text("utf-8"))
     data, options = pk.read_data(paths["data"]), {"seed": 1} | likelihood_options(args)
 
-    say("1/3 Fitting with no system noise. (The first run on a machine also compiles, for up to a minute.)")
+    say("1/3 Fitting with no system noise. (The first run on a machine also compiles, for several seconds.)")
     constant = pk.fit(read_model(f"{paths['model']}:constant"), data, **options)
     model = read_model(str(paths["model"]))
     others = {"sigma = 0": pk.fit(model, data, fixed={"sigma": 0}, **options), "sigma = 0, ka by subject": constant}
