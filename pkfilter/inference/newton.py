@@ -54,15 +54,15 @@ class Position:
         return other.scores(self.x, other.surface.at(self.point.values, self.point.modes))
 
     def noise(self, curvature: Floats) -> tuple[Floats, float]:
-        """From a second gradient with independent draws: the squared Monte Carlo errors of the estimates off their
-        bounds, in standard errors, and the gain which those errors alone promise."""
+        """The squared Monte Carlo errors of the free estimates, in standard errors, and the gain that they promise.
+
+        They come from a second gradient, with independent draws.
+        """
         free = ~self.on_bound
         if not free.any() or self.objective.surface.problem.is_exact:
             return np.zeros(1), 0.0
-        differences, covariance = (
-            (self._second_scores - self.scores)[:, free],
-            np.linalg.inv(curvature[np.ix_(free, free)]),
-        )
+        differences = (self._second_scores - self.scores)[:, free]
+        covariance = np.linalg.inv(curvature[np.ix_(free, free)])
         # Subjects' errors are independent, so each is a replicate, and half its square estimates its variance.
         shifts = differences @ covariance
         gain = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())

@@ -49,9 +49,8 @@ def first_draws(sampler: Sampler, per_draw: Floats, variance: float) -> Indices:
 def affordable(sampler: Sampler, draws: Any) -> Indices:
     problem = sampler.modes.problem
     budget = _MOST_WORK * max(1.0, len(draws) / 25) * max(1.0, (problem.default_target / problem.target) ** 2)
-    return np.clip(np.ceil(draws * min(1.0, budget / max(float(draws @ sampler.cost()), 1))), 1, MAX_DRAWS).astype(
-        np.int64
-    )
+    share = min(1.0, budget / max(float(draws @ sampler.cost()), 1))
+    return np.clip(np.ceil(draws * share), 1, MAX_DRAWS).astype(np.int64)
 
 
 def replicate_sizes(sampler: Sampler, wanted: Indices, draws_effects: np.ndarray) -> Indices:

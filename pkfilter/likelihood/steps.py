@@ -93,9 +93,8 @@ def _add_steps(modes: Modes, values: Floats, shares: Floats, bias: float, discou
     earlier: tuple[Any, Any] = (np.inf, np.inf)
     modes = solved(modes) if held else modes
     for _ in range(_ROUNDS):
-        finer = solved(
-            modes.on(replace(modes.grid.with_steps(2 * modes.grid.steps), tolerance=modes.grid.tolerance / 10))
-        )
+        halved = replace(modes.grid.with_steps(2 * modes.grid.steps), tolerance=modes.grid.tolerance / 10)
+        finer = solved(modes.on(halved))
         errors, steps = _change(modes.laplace, finer.laplace) * 4 / 3, modes.grid.n_steps[problem.subject]
         # A difference that more steps do not shrink comes from a second mode, and is left alone.
         strikes += (steps > 1.5 * earlier[0]) & (np.abs(errors) > 0.7 * earlier[1])

@@ -177,8 +177,11 @@ def scaling(options):
         ("observations", lambda n: pk.Design(np.arange(1, n + 1) * 4.1, pk.Dose(200, every=24, count=n // 5))),
         ("doses", lambda n: pk.Design(np.linspace(3, 24 * n - 5, 20), pk.Dose(200, every=24, count=n))),
     ):
-        short, long = (seconds(pk.simulate(m, design(n), seed=1), draws=64, particles=128) for n in (200, 2000))
+        tables = [pk.simulate(m, design(n), seed=1) for n in (200, 2000)]
+        short, long = (seconds(table, draws=64, particles=128) for table in tables)
         report(f"2,000 {what} at fixed particles; 11 × 200", long, 11 * short, 1)
+        short, long = (seconds(table, draws=64, particles=128, dt=2) for table in tables)
+        report("The same at a fixed dt", long, 11 * short, 1)
     script = """
 import resource, pkfilter as pk
 from tests import cases
