@@ -17,6 +17,7 @@ from pkfilter.likelihood.contest import FILTER_VARIANCE, hold_contest, log_sprea
 from pkfilter.likelihood.mixtures import laplace_proposals
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import Sampler, batches, normalised
+from pkfilter.model.laws import Custom, StudentT
 
 _PILOT = 128
 _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
@@ -27,6 +28,7 @@ _GUIDE_FAILS = 2.5  # the variance of the log weights, at fixed effects, above w
 _GUIDE_MISLEADS = 0.8  # the same for an optimiser, if that holds for many subjects
 _GUIDE_IN_DOUBT = 0.5  # the same where a refitted proposal has not helped
 _GUIDE_SUSPECT = 0.15  # the same where it fails for many other subjects
+_GUIDE_FORKS = 0.05  # the same where errors may have heavy tails
 _MANY = 0.15
 _LARGE = 4000  # steps in all, beyond which an optimiser cannot afford to resample where it need not
 _STILL_UNEVEN, _HOPELESS = 6.0, 60.0  # relative variances after refitting
@@ -80,12 +82,14 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     poor[others.tasks] = True
     tasks = np.flatnonzero(poor)
     failing, is_large = tasks[:0], tuned.sampler.cost().sum() > _LARGE
-    if problem.has_particles and len(tasks):
-        limit = _GUIDE_MISLEADS if smooth else _GUIDE_FAILS
-        failing = tasks[path_variance(tuned.sampler, values, tasks, purpose) > limit]
+    # Under a heavy-tailed error the path may heed or ignore each value, and a guide finds one of those ways alone.
+    may_fork = any(isinstance(endpoint.law, StudentT | Custom) for endpoint in problem.spec.endpoints)
+    if problem.has_particles and len(tested := problem.tasks if may_fork else tasks):
+        limit = _GUIDE_FORKS if may_fork else _GUIDE_MISLEADS if smooth else _GUIDE_FAILS
+        failing = tested[path_variance(tuned.sampler, values, tested, purpose) > limit]
         if smooth and (len(failing) <= 2 * _MANY * n or n < 4 or is_large):
             failing = tasks[:0]
-        elif len(failing) > _MANY * n:
+        elif len(failing) > _MANY * n and not may_fork:
             failing = np.flatnonzero(path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_SUSPECT)
     tuned = improve(
         improve(tuned, values, failing, purpose, resample=True), values, np.setdiff1d(tasks, failing), purpose

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import pkfilter as pk
 from pkfilter.likelihood.mixtures import laplace_mixtures
@@ -91,6 +91,21 @@ def test_every_subject_is_searched_for_a_mode_beyond_a_kink():
         exact.append(special.logsumexp(terms + effect_density(0.4)(eta)) + np.log(1e-4 / (2 * np.pi * 0.49)))
     subjects = pk.loglik(m, frame, seed=1).subjects
     assert (abs(subjects.loglik - exact) < 5 * subjects.mcse + 0.02).all()
+
+
+def test_heavy_tailed_errors_under_noise_against_a_filter_on_a_grid():
+    m = pk.Model()
+    z = m.state("z", 0)
+    m.sde(z, 0, 0.6)
+    m.observe("y", pk.StudentT(z, sd=0.3, df=4))
+    frame, grid, exact = pk.simulate(m, pk.Design(range(1, 11), subjects=30), seed=1), np.linspace(-9, 9, 901), 0.0
+    moves = stats.norm.pdf(grid[:, None], grid, 0.6) * 0.02
+    for _, values in samples(frame):
+        mass = 1.0 * (abs(grid) < 0.01)
+        for y in values:
+            mass = moves @ mass * stats.t.pdf(y, 4, grid, 0.3 / 2**0.5)
+        exact += np.log(mass.sum())
+    assert_close(pk.loglik(m, frame, seed=1), exact)
 
 
 def test_the_controls_add_no_bias_over_many_subjects():
