@@ -117,9 +117,9 @@ class Launcher:
         if not len(jobs):
             return summaries
         shared = tuple(map(tuple, (self.course, anchors, proposals, out._replace(summaries=summaries))))
-        paths = (jobs["stop"] - jobs["start"]) * np.where(jobs["replay"], LINEAGES, jobs["particles"] + jobs["traces"])
+        drawing = (jobs["stop"] - jobs["start"]) * self._draw_cost(jobs)
         passes = np.minimum(jobs["iterations"], 4) + (jobs["anchor"] >= 0)
-        work = np.cumsum(self.cost[jobs["subject"]] * (paths + 48 * passes + _WIDTH))
+        work = np.cumsum(drawing + self.cost[jobs["subject"]] * (48 * passes + _WIDTH))
         threads = int(min(self.threads, len(jobs), 1 + work[-1] // _WORTH_A_THREAD))
         chunk = min(_LONGEST_CHUNK, work[-1] / (1 if threads == 1 else 16 * threads))
         cuts = [0, *(np.flatnonzero(np.diff((work - 1) // chunk)) + 1).tolist(), len(jobs)]
@@ -140,6 +140,9 @@ class Launcher:
         for helper in helpers:
             helper.result()
         return summaries
+
+    def _draw_cost(self, jobs: Jobs) -> Indices:
+        return self.cost[jobs["subject"]] * np.where(jobs["replay"], LINEAGES, jobs["particles"] + jobs["traces"])
 
     def sizes(self, jobs: Jobs, width: int = _WIDTH, draws: int = LANES) -> Sizes:
         """What one thread needs for any of `jobs`, with up to `draws` single paths in a pass."""

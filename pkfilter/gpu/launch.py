@@ -8,7 +8,7 @@ from pkfilter.data.binding import Indices
 from pkfilter.data.timeline import ragged_range
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.launch import NO_ANCHORS, NO_OUTPUT, NO_PROPOSALS, Jobs, Launcher
-from pkfilter.filters.records import LAPLACE, LINEAGES, N_SUMMARIES, Anchors, Output, Proposals
+from pkfilter.filters.records import LAPLACE, N_SUMMARIES, Anchors, Output, Proposals
 from pkfilter.gpu.card import open_card
 from pkfilter.gpu.packing import BLOCK, WARP, Blank, kinds_of, lay_out, pack, view
 
@@ -43,9 +43,6 @@ class CudaLauncher(Launcher):
         if stays.any():
             summaries[stays] = super().run(jobs[stays], values, anchors, proposals, out)
         return summaries
-
-    def _draw_cost(self, jobs: Jobs) -> Indices:
-        return self.cost[jobs["subject"]] * np.where(jobs["replay"], LINEAGES, jobs["particles"] + jobs["traces"])
 
     def pieces(self, jobs: Jobs) -> Indices:
         """[piece, (job, start, stop)]: of equal work, and enough of them to fill the card if the draws allow."""
