@@ -22,6 +22,7 @@ from pkfilter.kernels.layout import (
     LOST,
     NEXT_EVENT,
     RATE,
+    STRIDE,
     TIME,
 )
 from pkfilter.kernels.linking import kernel, vectorised
@@ -188,6 +189,10 @@ def _find_cycle(m: Machine, op: Any, scale: float, base: int) -> None:
                     size + op.value + 1 if at.is_linear else 1e-4 * size + 1e-8 * (op.value + 1)
                 )
                 lanes[FIRST_STATE + moved, lane] += lanes[base + n + moved, lane]
+            # Every cycle chooses its drift steps afresh, or the map would change from one call to the next.
+            fill(lanes, STRIDE, count, INF)
+            for row in range(FIRST_STATE + n, at.inflows):
+                fill(lanes, row, count, 0.0)
             clear(m, op.time - op.interval)
             schedule(m, op, op.time - op.interval, 1.0, scale)
             for event in range(first, at.n_events):
