@@ -66,9 +66,13 @@ class Timeline:
         return self.count(self.operations["kind"] == OBSERVE)
 
     @cached_property
-    def has_steady_state(self) -> bool:
+    def n_steady_states(self) -> Indices:
         kind = self.operations["kind"]
-        return bool(((kind == STEADY_STATE) | (kind == ADD_STEADY_STATE)).any())
+        return self.count((kind == STEADY_STATE) | (kind == ADD_STEADY_STATE))
+
+    @cached_property
+    def has_steady_state(self) -> bool:
+        return bool(self.n_steady_states.any())
 
     def count(self, weights: NDArray[Any]) -> Indices:
         """The sum over each subject's operations."""

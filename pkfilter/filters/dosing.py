@@ -18,18 +18,22 @@ from pkfilter.kernels.layout import (
     FIRST_STATE,
     FLOW,
     INITIAL,
+    KICK,
     LAG,
     LOST,
     NEXT_EVENT,
     RATE,
+    STEP,
     STRIDE,
     TIME,
+    TOLERANCE,
 )
 from pkfilter.kernels.linking import kernel, vectorised
 
 INF = math.inf
 NAN = math.nan
 NO_STEADY_STATE = 2.0**-20  # marks LOST without making the path undefined
+_BEFORE_BURN_IN = 0.03  # the accuracy of a periodic point that cycles with system noise will forget
 
 
 @vectorised
@@ -141,7 +145,7 @@ def give(m: Machine, op: Any) -> None:
 
 
 @kernel
-def _newton_step(lanes: Any, n: int, base: int, lane: int, damping: float) -> bool:
+def _newton_step(lanes: Any, n: int, base: int, lane: int, damping: float, precision: float) -> bool:
     """Moves one lane towards the fixed point of the cycle. Returns whether it is there.
 
     From `base`, the rows hold the point, the steps of the differences, and the images of the point and of each of its
@@ -170,15 +174,22 @@ def _newton_step(lanes: Any, n: int, base: int, lane: int, damping: float) -> bo
         if abs(change) * damping > 0.01 * abs(mapped - old) > 1e-10 * damping * scale and abs(change) > 1e3 * scale:
             lanes[LOST, lane] += NO_STEADY_STATE
         lanes[base + i, lane] = 0.1 * mapped if old > 0 and mapped > 0 and old + change < 0 else old + change
-        done &= not abs(change) > 1e-6 * abs(old) + 1e-10 * scale or lanes[LOST, lane] % 1 > 0
+        done &= not abs(change) > precision * abs(old) + 1e-10 * scale or lanes[LOST, lane] % 1 > 0
     return done
 
 
 @kernel
 def _find_cycle(m: Machine, op: Any, scale: float, base: int) -> None:
-    """Replaces the states by the point that one dosing interval, with no noise, maps to itself."""
+    """Replaces the states by the point that one dosing interval, with no noise, maps to itself.
+
+    Before a burn-in the interval has the kick of zero noise, whose Itô term can hold a state that the drift cannot.
+    """
     lanes, at, count, n = m.lanes, m.at, m.at.count, m.at.n_moments
-    first = at.n_events
+    first, tolerance = at.n_events, m.inputs[TOLERANCE]
+    damping, precision = 1e-10 if at.is_linear else 1e-7, 3e-3 * math.sqrt(tolerance)
+    has_kick = op.cycles > 0 and not at.is_linear and not at.is_euler
+    if op.cycles > 0:
+        m.inputs[TOLERANCE] = precision = _BEFORE_BURN_IN
     copy_rows(lanes, base, FIRST_STATE, n, count)
     for iteration in range(1 if at.is_linear else 40):
         for moved in range(-1, n):
@@ -190,7 +201,7 @@ def _find_cycle(m: Machine, op: Any, scale: float, base: int) -> None:
                 )
                 lanes[FIRST_STATE + moved, lane] += lanes[base + n + moved, lane]
             # Every cycle chooses its drift steps afresh, or the map would change from one call to the next.
-            fill(lanes, STRIDE, count, INF)
+            fill(lanes, STRIDE, count, op.interval / 32)
             for row in range(FIRST_STATE + n, at.inflows):
                 fill(lanes, row, count, 0.0)
             clear(m, op.time - op.interval)
@@ -198,16 +209,25 @@ def _find_cycle(m: Machine, op: Any, scale: float, base: int) -> None:
             for event in range(first, at.n_events):
                 fill(lanes, at.events + 3 * event + 1, count, 1.0)
             settle(m, first, op.time - op.interval)
+            for lane in range(count if iteration else 0):  # those that are done skip to the end
+                lanes[CLOCK, lane] = op.time if lanes[base - 1, lane] else lanes[CLOCK, lane]
+            if has_kick:
+                advance(m, FLOW, first, op.time - op.interval / 2)
+                for noise in range(at.n_noises):
+                    fill(lanes, at.noises + noise, count, 0.0)
+                m.inputs[STEP] = op.interval
+                run(m, KICK)
             advance(m, FLOW, first, op.time)
             at.n_events = first
             copy_rows(lanes, base + n * (moved + 3), FIRST_STATE, n, count)
         done = True
         for lane in range(count):
             if iteration == 0 or lanes[base - 1, lane] == 0:
-                lanes[base - 1, lane] = _newton_step(lanes, n, base, lane, 1e-10 if at.is_linear else 1e-7)
+                lanes[base - 1, lane] = _newton_step(lanes, n, base, lane, damping, precision)
             done &= lanes[base - 1, lane] != 0
         if done:
             break
+    m.inputs[TOLERANCE] = tolerance
     copy_rows(lanes, FIRST_STATE, base, n, count)
 
 

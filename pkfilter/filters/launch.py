@@ -33,6 +33,7 @@ Jobs = NDArray[Any]
 
 _CACHED_TAPE = 2**18  # numbers; a longer one is shared by fewer draws in a pass
 _WIDTH = 16  # a multiple of every vector width
+_SEARCH_STEPS = 40  # for each column of the Jacobian, in the search for a nonlinear steady state
 _WORTH_A_THREAD = 30_000  # in lane-steps, of about 5 ns each
 _LONGEST_CHUNK = 10_000_000  # which bounds the wait after Ctrl-C
 
@@ -76,7 +77,9 @@ class Launcher:
     @cached_property
     def cost(self) -> Indices:
         """By subject, the work of one path."""
-        return self.grid.n_steps + np.diff(self.grid.timeline.offsets) + 2
+        timeline, layout = self.grid.timeline, self.compiled.layout
+        searches = timeline.n_steady_states * (layout.n_moments + 1) * (1 if layout.is_linear else _SEARCH_STEPS)
+        return self.grid.n_steps + np.diff(timeline.offsets) + searches + 2
 
     def jobs(self, subjects: Indices, **fields: Any) -> Jobs:
         """One job for each subject, which does nothing but what `fields` ask for."""

@@ -19,7 +19,7 @@ from pkfilter.filters import population
 from pkfilter.filters.grid import Floats, check_scheme, even_grid
 from pkfilter.filters.launch import Launcher, resolve_threads
 from pkfilter.filters.paths import Paths, place, record_paths, subgroup_shares, subgroup_table, value_rows
-from pkfilter.filters.timescales import measure, simulation_grid, with_burn_in
+from pkfilter.filters.timescales import measure, simulation_grid, still_paths, with_burn_in
 from pkfilter.kernels.compiler import compile_model
 from pkfilter.kernels.layout import Variant
 from pkfilter.kernels.random import derive_all, resolve_seed, stream, subject_keys, uniforms
@@ -52,9 +52,9 @@ def path_launcher(
     if not spec.random_states(starts=False):
         return Launcher(compiled, even_grid(timeline, compiled.layout, _EXACT_TOLERANCE, dt or np.inf), workers)
     typical = np.zeros((binding.table.n_subjects, binding.n_effects.max()))
-    scales = measure(compiled, timeline, values, workers, typical)
+    scales = measure(still_paths(compiled, timeline, values, workers, typical))
     # The burn-in of a steady state must also serve subjects who are slower than the typical one.
-    timeline = with_burn_in(timeline, scales._replace(longest=3 * scales.longest), False)
+    timeline = with_burn_in(timeline, 3 * scales.longest, False)
     grid = even_grid(timeline, compiled.layout, _TOLERANCE, dt or np.inf)
     return Launcher(compiled, grid if dt else simulation_grid(grid, scales), workers)
 

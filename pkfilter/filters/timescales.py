@@ -1,4 +1,4 @@
-"""How fast a model's paths forget their noise, read from the drift's Jacobian along a noise-free path."""
+"""How fast a model's paths forget their noise, read from the drift's Jacobian along a path."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from pkfilter.data.timeline import Timeline, build_timeline
 from pkfilter.errors import ModelError
 from pkfilter.filters.grid import Floats, Grid, even_grid, graded_grid
 from pkfilter.filters.launch import Launcher
-from pkfilter.filters.paths import record_paths, subgroup_table, value_rows
+from pkfilter.filters.paths import Paths, record_paths, subgroup_table, value_rows
 from pkfilter.kernels.compiler import Compiled
 from pkfilter.model.evaluate import evaluate_all
 
@@ -25,23 +25,28 @@ class Timescales(NamedTuple):
     restless: Floats  # the time in which noise changes a state by its own size, or a drift by a factor of e
 
 
-def measure(compiled: Compiled, timeline: Timeline, values: Floats, threads: int, normals: Floats) -> Timescales:
-    """At each subject's `normals`, the extremes over the subgroups."""
-    spec, noisy = compiled.spec, timeline.binding.spec.random_states(starts=False)
-    groups, n = len(subgroup_table(spec)), len(timeline.offsets) - 1
+def still_paths(compiled: Compiled, timeline: Timeline, values: Floats, threads: int, normals: Floats) -> Paths:
+    """With no noise, at each subject's `normals`, in every subgroup."""
+    groups, n = len(subgroup_table(compiled.spec)), len(timeline.offsets) - 1
     still = even_grid(timeline, compiled.layout._replace(has_steps=0, has_random_start=0), 1e-3)
-    paths = record_paths(
+    return record_paths(
         Launcher(compiled, still, threads),
-        value_rows(spec, values),
+        value_rows(compiled.spec, values),
         np.tile(np.arange(n), groups),
         np.repeat(np.arange(groups), n),
         np.tile(normals, (groups, 1)),
     )
+
+
+def measure(paths: Paths) -> Timescales:
+    """The extremes over the paths of each subject."""
+    spec = paths.binding.spec
+    noisy = spec.random_states(starts=False)
     states = np.nan_to_num(paths.states, posinf=0, neginf=0)
     widths = 1e-3 * (np.abs(states) + 0.01)
     directions = np.eye(len(spec.states))[noisy][:, None]
     points = states + widths * np.concatenate([0 * directions[:1], directions, -directions])
-    own = [timeline.binding.spec.states[i] for i in noisy]
+    own = [spec.states[i] for i in noisy]
     intensities = [sum((loading**2 for _, loading in state.diffusion), 0 * state.drift) for state in own]
     results = evaluate_all([state.drift for state in own] + intensities, paths.lookup(states=points))
     table = np.stack([np.broadcast_to(result, points.shape[:2]) for result in results], axis=-1)
@@ -57,23 +62,25 @@ def measure(compiled: Compiled, timeline: Timeline, values: Floats, threads: int
         memory = 1 / np.abs(np.einsum("iei->ei", slopes)).max(axis=1)
         bending = np.nan_to_num((up - 2 * middle + down) / width**2 / slopes, posinf=0, neginf=0)
         restless = 1 / np.nan_to_num(table[0, :, k:] * (bending**2).max(axis=2).T).max(axis=1)
-        steady = (timeline.binding.table.ss == 1).any()
-        longest = (
-            1 / np.maximum(-np.linalg.eigvals(slopes.swapaxes(0, 1)).real.max(axis=1), 0) if steady else 0 * memory
-        )
-    by_group = (array.reshape(groups, -1) for array in (memory, -longest, restless))
-    memory, shortfall, restless = (array.min(axis=0) for array in by_group)
-    return Timescales(memory, -shortfall, restless)
+        longest = 0 * memory
+        if (paths.binding.table.ss == 1).any():
+            # Noise that scales a state draws its paths together at the rate σ²/2, even where the drift is saturated.
+            # Half of that counts, since some paths are much slower.
+            squares = (table[1 : k + 1] - 2 * table[:1] + table[k + 1 :])[..., k:] / width**2
+            slopes -= np.eye(k)[:, None] * np.nan_to_num(squares, posinf=0, neginf=0).clip(0) / 8
+            longest = 1 / np.maximum(-np.linalg.eigvals(slopes.swapaxes(0, 1)).real.max(axis=1), 0)
+    order = np.argsort(paths.rows, kind="stable").reshape(-1, len(subgroup_table(spec)))
+    return Timescales(memory[order].min(axis=1), longest[order].max(axis=1), restless[order].min(axis=1))
 
 
-def with_burn_in(timeline: Timeline, scales: Timescales, weigh: bool) -> Timeline:
-    """The timeline in which system noise acts before each steady-state row for long enough."""
+def with_burn_in(timeline: Timeline, longest: Floats | float, weigh: bool) -> Timeline:
+    """The timeline in which system noise acts before each steady-state row for several times `longest`."""
     binding: Binding = timeline.binding
     table = binding.table
     if not (table.ss == 1).any():
         return timeline
     burn_in = np.zeros(table.n_subjects)
-    np.maximum.at(burn_in, timeline.subject[timeline.recorded], _RELAXATIONS * scales.longest)
+    np.maximum.at(burn_in, timeline.subject[timeline.recorded], _RELAXATIONS * longest)
     endless = (table.ss == 1) & ~(burn_in[binding.subject] <= _MOST_CYCLES * np.where(table.ii > 0, table.ii, 1e9))
     if endless.any():
         raise ModelError(

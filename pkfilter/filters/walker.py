@@ -90,9 +90,11 @@ def choose_noise(m: Machine, job: Any, sobol: Any, tape: Tape, lineages: Any, an
 
 @kernel
 def record(m: Machine, job: Any, records: Any, rank: int) -> None:
+    """Writes the states of the job's draws or, where it has none, those of the nominal lane."""
     at, paths = m.at, LINEAGES if job.replay else 1
-    for lane in range(min(at.count, (job.stop - at.block) * paths)):
-        row = job.records + (at.block * paths + lane) * job.n_records + rank
+    first, last = (at.block * paths, job.stop * paths) if job.stop else (0, 1)
+    for lane in range(min(at.count, last - first)):
+        row = job.records + (first + lane) * job.n_records + rank
         for state in range(at.n_moments):
             records[row, state] = m.lanes[FIRST_STATE + state, lane]
         records[row, at.n_moments], records[row, at.n_moments + 1] = m.lanes[LOG_WEIGHT, lane], m.lanes[LOST, lane]
@@ -142,5 +144,5 @@ def walk(m: Machine, job: Any, course: Course, tape: Tape, out: Output, ancestor
                 note_observation(m, tape, job.d)
             run(m, density + (NOTE if traced else WEIGH))
             at.fresh = 1
-        if op.record >= 0 and job.records >= 0 and at.stage == SAMPLE:
+        if op.record >= 0 and job.records >= 0 and (at.stage == SAMPLE or not job.stop):
             record(m, job, out.records, op.record)

@@ -63,7 +63,9 @@ def _root_step(x: Expr, intensity: Expr, z: Expr) -> Expr:
     quadratic = x * (1 + sqrt(c2) * z) ** 2 / (1 + c2)
     survival = 2 / (psi + 1)
     exponential = x / survival * maximum(log(survival) - log_ndtr(-z), 0)
-    return where(x > 1e-300, where(psi < 1.5, quadratic, exponential), x)
+    share = 2 * psi - 2.5  # one rule fades into the other, since a jump would spoil the likelihood's differences
+    blend = where(share < 1, quadratic + share * (exponential - quadratic), exponential)
+    return where(x > 1e-300, where(share < 0, quadratic, blend), x)
 
 
 def _stratonovich_step(motion: Motion, increment: Expr, h: Expr) -> dict[Expr, Expr]:

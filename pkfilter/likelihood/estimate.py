@@ -82,7 +82,8 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
             heavy &= (repairs < 2) & (shares > 1e-3)
             if fixed or round_ == _ROUNDS - 1 or (own.sum() <= 1 and not heavy.any()):
                 break
-            tuned = repair(tuned, values, np.flatnonzero(heavy), np.flatnonzero(repairs), (purpose, round_))
+            uneven = tally.draws / tally.ess
+            tuned = repair(tuned, values, np.flatnonzero(heavy), np.flatnonzero(repairs), uneven, (purpose, round_))
             repairs += heavy
             afresh = heavy | (shares > 0) & (round_ == 0 and own.sum() > _FAR_SHORT)
             if afresh.any():

@@ -9,8 +9,8 @@ import numpy as np
 from pkfilter.data.binding import Indices
 from pkfilter.data.timeline import ragged_range
 from pkfilter.filters.grid import Floats, Grid
-from pkfilter.filters.launch import Launcher
-from pkfilter.filters.paths import value_rows
+from pkfilter.filters.launch import NO_OUTPUT, Launcher
+from pkfilter.filters.paths import Paths, as_paths, value_rows
 from pkfilter.filters.records import LAPLACE, Anchors
 from pkfilter.likelihood.problem import Problem
 
@@ -115,6 +115,21 @@ class Modes:
         return replace(
             self, effects=effects, paths=paths, frames=frames, laplace=summaries[:, LAPLACE], terms=terms, values=values
         )
+
+    def likeliest_paths(self, values: Floats) -> Paths:
+        """Each entry's path at its mode, recorded at the observations."""
+        problem, rows = self.problem, value_rows(self.problem.spec, values)
+        counts, groups = self.grid.timeline.n_records[self.subjects], problem.group[self.tasks]
+        records = np.empty((counts.sum(), problem.compiled.layout.n_moments + 2))
+        jobs = self.launcher.jobs(
+            self.subjects,
+            values=groups,
+            anchor=np.arange(len(counts)),
+            path=self.starts[:-1],
+            records=np.cumsum(counts) - counts,
+        )
+        self.launcher.run(jobs, rows, Anchors(*map(np.copy, self.anchors)), out=NO_OUTPUT._replace(records=records))
+        return as_paths(self.launcher, self.subjects, records, self.effects, rows[groups])
 
     def on(self, grid: Grid) -> "Modes":
         """The same effects and Brownian paths on another grid, as a place to search from."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pkfilter.filters.grid import Floats, Grid, even_grid, graded_grid
-from pkfilter.filters.timescales import measure, with_burn_in
+from pkfilter.filters.timescales import Timescales, measure, still_paths, with_burn_in
 from pkfilter.likelihood.modes import Modes, search_widely, start_modes
 from pkfilter.likelihood.problem import Problem
 
@@ -36,8 +36,8 @@ def choose_steps(
     """
     precision = _precision(problem, bias)
     modes = _first_modes(problem, values, start, precision)
-    if (problem.table.ss == 1).any() and problem.has_particles:
-        modes = _first_modes(problem, values, modes, precision)  # the burn-in, now for each subject's own half-life
+    if (problem.table.ss == 1).any() and problem.compiled.layout.has_steps and _is_noisy(problem):
+        modes = _first_modes(problem, values, modes, precision, measure(modes.likeliest_paths(values)))
     modes, others = search_widely(modes, values, precision)
     return refine(modes, values, bias, corrected), others
 
@@ -115,15 +115,24 @@ def _add_steps(modes: Modes, values: Floats, shares: Floats, bias: float, discou
     return modes, 0 * shares
 
 
-def _first_modes(problem: Problem, values: Floats, start: Modes | None, precision: float) -> Modes:
+def _is_noisy(problem: Problem) -> bool:
+    return bool(problem.binding.spec.random_states(starts=False))
+
+
+def _first_modes(
+    problem: Problem, values: Floats, start: Modes | None, precision: float, scales: Timescales | None = None
+) -> Modes:
+    """With no `scales` yet, one dosing interval stands in for the burn-in of a steady state."""
     timeline, layout, dt = problem.timeline, problem.compiled.layout, problem.options.dt
-    grid, scales = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf), None
-    if layout.has_steps and problem.binding.spec.random_states(starts=False) and (dt is None or problem.table.ss.any()):
-        normals = np.zeros((problem.table.n_subjects, problem.d.max()))
-        if start is not None:
-            normals[problem.subject] = start.effects
-        scales = measure(problem.compiled, timeline, values, problem.launcher(grid).threads, normals)
-        grid = even_grid(with_burn_in(timeline, scales, True), layout, _FIRST_TOLERANCE, dt or np.inf)
+    grid = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf)
+    if layout.has_steps and _is_noisy(problem) and (dt is None or problem.table.ss.any()):
+        timeline = with_burn_in(timeline, 1e-9 if scales is None else scales.longest, True)
+        if scales is None:
+            normals = np.zeros((problem.table.n_subjects, problem.d.max()))
+            if start is not None:
+                normals[problem.subject] = start.effects
+            scales = measure(still_paths(problem.compiled, timeline, values, problem.launcher(grid).threads, normals))
+        grid = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf)
         grid = grid if dt else _first_grid(grid, scales.memory)
     modes = start_modes(problem, grid, problem.tasks)
     if problem.options.filter == "bootstrap" and layout.is_euler and not problem.d.any():

@@ -32,6 +32,7 @@ _GUIDE_FORKS = 0.05  # the same where errors may have heavy tails
 _MANY = 0.15
 _LARGE = 4000  # steps in all, beyond which an optimiser cannot afford to resample where it need not
 _STILL_UNEVEN, _HOPELESS = 6.0, 60.0  # relative variances after refitting
+_PATHS_MISSED = 300.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,12 +126,16 @@ def improve(
     return replace(tuned, sampler=sampler, variance=variance, residual=np.where(changed, variance, tuned.residual))
 
 
-def repair(tuned: Tuned, values: Floats, tasks: Indices, refitted: Indices, purpose: Any) -> Tuned:
-    """For `tasks` with rare, heavy weights: a better guide and proposal, or resampling if those have failed."""
-    doubted = np.intersect1d(tasks, refitted)
+def repair(tuned: Tuned, values: Floats, tasks: Indices, refitted: Indices, seen: Floats, purpose: Any) -> Tuned:
+    """For `tasks` with rare, heavy weights: a better guide and proposal, or resampling if those have failed.
+
+    `seen` is the relative variance of each task's weights. A huge one shows paths that the guide never takes.
+    """
+    doubted, missed = np.intersect1d(tasks, refitted), tasks[seen[tasks] > _PATHS_MISSED]
     tuned = replace(tuned, sampler=tuned.sampler.changed(tasks, passes=tuned.sampler.passes[tasks] + 1))
     if tuned.sampler.modes.problem.has_particles and len(doubted):
         single = tuned.sampler.changed(doubted, strength=1.0, particles=1)
         doubted = doubted[path_variance(single, values, doubted, purpose) > _GUIDE_IN_DOUBT]
+    doubted = np.union1d(doubted, missed) if tuned.sampler.modes.problem.has_particles else doubted
     tuned = improve(tuned, values, doubted, purpose, resample=True)
     return improve(tuned, values, np.setdiff1d(tasks, doubted), purpose, thorough=True)
