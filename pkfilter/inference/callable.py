@@ -109,5 +109,5 @@ class Likelihood:
         gain = found.position.point.total - position.point.total
         if gain > 0.05 + 3 * position.objective.surface.noise or found.failure:
             found = replace(found, failure=found.failure or f"a log-likelihood higher by {gain:.2g} lies nearby")
-        information = position.objective.information(position.x, position.point, position.metric, ~position.on_bound)
+        information = position.information()
         return as_fit(replace(found, position=position, information=information))

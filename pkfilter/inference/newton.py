@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from pkfilter.filters.grid import Floats
+from pkfilter.inference.curvature import observed_information
 from pkfilter.inference.objective import Objective
 from pkfilter.likelihood.surface import Point
 
@@ -14,7 +15,8 @@ _CONVERGED = 2e-3  # the gain that a Newton step may still promise: a distance o
 _ACCEPTED = 0.02  # the same after all the steps, as on a ridge: 0.2 standard errors
 _SNAP = 5e-3  # a parameter whose bound is this close in log-likelihood is put on it
 _STEADY, _STEADY_IF_RESAMPLED = 0.03, 0.1  # the Monte Carlo error wanted for an estimate, in standard errors
-_ROUGH = 0.15  # one, on average, at which second differences are mostly noise
+_JAGGED = 0.08  # one at which differences get longer
+_ROUGH = 0.15  # one, on average, at which second differences are still mostly noise
 _SUBJECTS_PER_AXIS = 3  # that the scores' outer product needs to stand in for them
 _MOST_DRAWS = 16  # times those of the search
 _MOST_WORK = 1.5e6  # lane-steps in one evaluation, beyond which an error 2.5 times as large is accepted
@@ -50,7 +52,7 @@ class Position:
     @cached_property
     def _second_scores(self) -> Floats:
         objective = self.objective
-        other = Objective(replace(objective.surface, purpose="noise"), objective.coordinates, objective.effort)
+        other = objective.on(replace(objective.surface, purpose="noise"))
         return other.scores(self.x, other.surface.at(self.point.values, self.point.modes))
 
     def noise(self, curvature: Floats) -> tuple[Floats, float]:
@@ -74,10 +76,10 @@ class Position:
         are_many = len(self.scores) >= _SUBJECTS_PER_AXIS * len(self.x)
         return are_many and self.objective.surface.is_smooth and self.noise(self.metric)[0].mean() > _ROUGH**2
 
-    def information(self, rough: bool) -> Floats:
+    def information(self, rough: bool = False) -> Floats:
         """Among the axes that are not on a bound."""
         if not rough:
-            return self.objective.information(self.x, self.point, self.metric, ~self.on_bound)
+            return observed_information(self.objective, self.x, self.point, self.metric, ~self.on_bound)
         centred = (self.scores - self.scores.mean(axis=0))[:, ~self.on_bound]
         return centred.T @ centred
 
@@ -108,6 +110,14 @@ def _snap(position: Position) -> Position:
     return position if x is position.x else position.moved(x, point)
 
 
+def _widened(position: Position) -> Position:
+    """With longer differences, if short ones are noisy."""
+    noise = float(np.sqrt(position.noise(position.metric)[0].max())) if position.objective.surface.is_smooth else 0.0
+    if noise < _JAGGED:
+        return position
+    return position.moved(position.x, position.point, position.objective.widened(position.metric))
+
+
 def _newton_step(position: Position, curvature: Floats) -> tuple[Floats, float]:
     """The best step within the box under a quadratic model, and its gain."""
     coordinates, gradient = position.objective.coordinates, position.scores.sum(axis=0)
@@ -131,13 +141,13 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float, i
     factor = int(2 ** np.round(np.log2(np.clip(min(wanted, affordable), 1, _MOST_DRAWS))))
     if factor == 1 or surface.problem.options.draws:
         return position, noise, 1
-    larger = Objective(surface.larger(factor), objective.coordinates, objective.effort)
+    larger = objective.on(surface.larger(factor))
     return position.moved(position.x, objective=larger), noise, factor
 
 
 def finish(position: Position) -> tuple[Optimum, Point]:
     """Newton steps from close to the optimum, and where to go on from if they fail."""
-    position = _snap(position)
+    position = _widened(_snap(position))
     objective, origin, free = position.objective, position.x, ~position.on_bound
     surface, rough = objective.surface, position.is_rough
     information = position.information(rough)
@@ -179,5 +189,7 @@ def finish(position: Position) -> tuple[Optimum, Point]:
         if (side := max(sides, key=lambda point: point.total)).total > position.point.total + _ACCEPTED + noise:
             failure, onward = "the estimates are at a saddle point", side
     if rough or (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved > 0.04):
-        information = position.information(rough)
+        # The search's own draws are enough for second differences, and may be far fewer.
+        fewer = position if rough or factor == 1 else position.moved(position.x, objective=objective.on(surface))
+        information = fewer.information(rough)
     return Optimum(position, information, failure), onward

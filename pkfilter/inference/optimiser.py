@@ -158,5 +158,4 @@ def maximise(
     if optimum is not None:
         return optimum
     position = Position.of(position.objective, x, point)
-    information = position.objective.information(x, point, position.metric, ~position.on_bound)
-    return Optimum(position, information, f"the likelihood was still rising after {_ROUNDS} rounds")
+    return Optimum(position, position.information(), f"the likelihood was still rising after {_ROUNDS} rounds")

@@ -93,7 +93,7 @@ def _refit(fit: Fit, higher: np.ndarray) -> Fit:
         and optimum.position.objective.surface.at(higher).total > optimum.position.point.total
     ):
         at = begin_round(fit.problem, higher, None, optimum.position.objective.effort)
-        optimum = Optimum(at, at.objective.information(at.x, at.point, at.metric, ~at.on_bound), optimum.failure)
+        optimum = Optimum(at, at.information(), optimum.failure)
     return as_fit(optimum)
 
 

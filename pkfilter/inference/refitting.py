@@ -76,7 +76,7 @@ def _ridges(position: Position, information: Floats) -> Ridges | None:
     are_many = subjects >= _SUBJECTS_PER_AXIS * size
     if subjects < size + 2 or not (is_weak(information) or (are_many and is_weak(position.scores.T @ position.scores))):
         return None
-    other = Objective(replace(objective.surface, purpose="ridges"), objective.coordinates, objective.effort)
+    other = objective.on(replace(objective.surface, purpose="ridges"))
     again = other.slopes(position.x, other.surface.at(position.point.values, position.point.modes))[0]
     curvature, free = np.diag(np.diag(position.metric)), ~position.on_bound
     curvature[np.ix_(free, free)] = information

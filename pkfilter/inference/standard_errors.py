@@ -47,7 +47,7 @@ def standard_errors(
         return _bootstrap(fit, counted(replicates, "replicates", 2), executor, workers or fit.options.threads)
     position = begin_round(fit.problem, fit.values, None, Effort())
     free = ~position.on_bound
-    information = position.objective.information(position.x, position.point, position.metric, free)
+    information = position.information()
     spread = None
     if method == "sandwich":
         centred = (position.scores - position.scores.mean(axis=0))[:, free]
