@@ -6,6 +6,7 @@ import numpy as np
 
 from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
+from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import Sampler, normalised
 
 FILTER_VARIANCE = 0.3  # wanted for the log-likelihood of one draw's filter
@@ -14,11 +15,15 @@ _CONTEST_RUNS = 12
 _LEAST_PARTICLES, _MOST_PARTICLES = 32, 2**16
 
 
-def path_variance(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Floats:
-    """The variance of the log weight over guided paths, typically, at effects drawn from the Laplace approximation."""
+def path_variance(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any, around: Modes | None = None) -> Floats:
+    """The variance of the log weight over guided paths, typically, at effects drawn from the Laplace approximation.
+
+    That is the one at each task's best mode, unless `around` gives another for each.
+    """
     modes, points, paths = sampler.modes, 8, 16
+    frames, factors = (modes.frames[tasks], modes.factors[tasks]) if around is None else (around.frames, around.factors)
     normals = np.random.default_rng(0).standard_normal((points, modes.effects.shape[1]))
-    effects = modes.frames[tasks, None, :, -1] + normals @ modes.factors[tasks].swapaxes(1, 2)
+    effects = frames[:, None, :, -1] + normals @ factors.swapaxes(1, 2)
     given = np.repeat(effects.reshape(len(tasks) * points, -1), paths, axis=0)
     keys = modes.problem.keys(purpose, "guide")[tasks]
     draws = sampler.draw(

@@ -18,6 +18,8 @@ ITERATIONS = 60
 _START_DISTANCE = 2.5  # of other starting points, in prior standard deviations
 _STARTED_EFFECTS = 10
 _PROBED_TASKS = 2
+_RANDOM_STARTS = 24
+_FAR_WORSE = 8.0  # than the median subject, in log-likelihood for each root of the observations
 _HEADING_BACK = 0.5  # a gain left at which a search shows whether it leads to the known mode
 
 
@@ -158,7 +160,7 @@ def search_widely(modes: Modes, values: Floats, precision: float = 1e-2) -> tupl
     elimination can swap, all are. So they are where heavy tails or kinks make modes likely, or a search is cheap.
     """
     problem = modes.problem
-    tasks = np.flatnonzero(problem.d)
+    modes, tasks = _rescued(modes, values, precision), np.flatnonzero(problem.d)
     if not len(tasks):
         return modes, modes.take(tasks)
     is_plain = not (problem.spec.degrees_of_freedom or problem.has_kinks)
@@ -173,6 +175,26 @@ def search_widely(modes: Modes, values: Floats, precision: float = 1e-2) -> tupl
         if not found or odd.all():
             return best, others
     return _search(modes, values, tasks, precision)[:2]
+
+
+def _rescued(modes: Modes, values: Floats, precision: float) -> Modes:
+    """Searches from random paths too, for the tasks that fit far worse than the rest. Their paths may be trapped."""
+    problem = modes.problem
+    counts = problem.timeline.n_observations[problem.subject]
+    best = np.repeat(modes.laplace.reshape(-1, problem.n_groups).max(axis=1), problem.n_groups)
+    with np.errstate(invalid="ignore"):
+        tasks = np.flatnonzero(np.median(best / counts) * counts - best > _FAR_WORSE * np.sqrt(counts))
+    if not len(tasks) or not problem.has_particles:
+        return modes
+    trials = start_modes(problem, modes.grid, np.repeat(tasks, _RANDOM_STARTS))
+    # Every task gets the same numbers, so that the order of the subjects changes nothing.
+    kicks = np.diff(trials.starts)
+    noise = np.random.default_rng(0).standard_normal((kicks.max(), _RANDOM_STARTS, trials.paths.shape[1]))
+    trials.paths[:] = 1.5 * noise[ragged_range(kicks), np.repeat(np.arange(len(kicks)) % _RANDOM_STARTS, kicks)]
+    trials = trials.solve(values, precision)
+    winners = trials.laplace.reshape(len(tasks), -1).argmax(axis=1) + _RANDOM_STARTS * np.arange(len(tasks))
+    better = trials.laplace[winners] > modes.laplace[tasks] + 1
+    return modes.put(tasks[better], trials.take(winners[better]))
 
 
 def _search(modes: Modes, values: Floats, tasks: Indices, precision: float) -> tuple[Modes, Modes, bool]:

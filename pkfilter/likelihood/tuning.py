@@ -30,6 +30,7 @@ _GUIDE_IN_DOUBT = 0.5  # the same where a refitted proposal has not helped
 _GUIDE_SUSPECT = 0.15  # the same where it fails for many other subjects
 _GUIDE_FORKS = 0.05  # the same where errors may have heavy tails
 _MANY = 0.15
+_NEGLIGIBLE = 5.0  # a lesser mode's shortfall in log mass
 _LARGE = 4000  # steps in all, beyond which an optimiser cannot afford to resample where it need not
 _STILL_UNEVEN, _HOPELESS = 6.0, 60.0  # relative variances after refitting
 _PATHS_MISSED = 300.0
@@ -92,6 +93,8 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
             failing = tasks[:0]
         elif len(failing) > _MANY * n and not may_fork:
             failing = np.flatnonzero(path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_SUSPECT)
+    if problem.has_particles:
+        failing = np.union1d(failing, _reach_other_modes(tuned, values, purpose))
     tuned = improve(
         improve(tuned, values, failing, purpose, resample=True), values, np.setdiff1d(tasks, failing), purpose
     )
@@ -107,6 +110,19 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     elif smooth:
         stubborn = stubborn[tuned.variance[stubborn] > _HOPELESS]
     return improve(tuned, values, stubborn, purpose, resample=True)
+
+
+def _reach_other_modes(tuned: Tuned, values: Floats, purpose: Any) -> Indices:
+    """Adds tracing passes until the guide serves the lesser modes too. Returns the tasks for which it never does."""
+    sampler, others = tuned.sampler, tuned.others
+    others = others.take(np.flatnonzero(others.laplace > sampler.modes.laplace[others.tasks] - _NEGLIGIBLE))
+    for passes in (0, 2, 4, 8):
+        if not len(others.tasks):
+            break
+        sampler.passes[others.tasks] = np.maximum(sampler.passes[others.tasks], passes)
+        variance = path_variance(sampler, values, others.tasks, purpose, others)
+        others = others.take(np.flatnonzero(variance > (_GUIDE_FAILS if passes == 8 else _GUIDE_MISLEADS)))
+    return others.tasks
 
 
 def improve(
