@@ -38,7 +38,10 @@ def observed_information(objective: Objective, x: Floats, point: Point, guess: F
         longer = _Cross(objective, x, point, directions @ axes, _LONG)
         if longer.noise() < noise - _NOISY:
             cross, both_sides = longer, len(axes) <= _MOST_AXES
-    return np.asarray(np.linalg.solve(directions, np.linalg.solve(directions, cross.bends(both_sides)).T), np.float64)
+    bends = cross.bends(both_sides)
+    if objective.surface.unguided_share and np.linalg.eigvalsh(bends)[0] < _NOISY:
+        return _from_gradients(objective, x, directions @ axes, axes)  # a few heavy paths can cancel a true curvature
+    return np.asarray(np.linalg.solve(directions, np.linalg.solve(directions, bends).T), np.float64)
 
 
 class _Cross:
@@ -53,7 +56,10 @@ class _Cross:
         self.up, self.down = self._sides(objective, self.point, self.offsets)
 
     def _changes(self, objective: Objective, point: Point, offsets: Floats) -> Floats:
-        return np.nan_to_num(objective.changes(self.x, point, offsets, True), posinf=0, neginf=0)
+        """The centre is weighed again too, since a search for the modes that had stalled may go on."""
+        changes = objective.changes(self.x, point, np.vstack([0 * self.x, offsets]), True)
+        changes = np.nan_to_num(changes, posinf=0, neginf=0)
+        return changes[1:] - changes[0]
 
     def _sides(self, objective: Objective, point: Point, offsets: Floats) -> list[Floats]:
         return np.split(self._changes(objective, point, np.vstack([offsets, -offsets])), 2)

@@ -89,7 +89,7 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     if problem.has_particles and len(tested := problem.tasks if may_fork else tasks):
         limit = _GUIDE_FORKS if may_fork else _GUIDE_MISLEADS if smooth else _GUIDE_FAILS
         failing = tested[path_variance(tuned.sampler, values, tested, purpose) > limit]
-        if smooth and (len(failing) <= 2 * _MANY * n or n < 4 or is_large):
+        if smooth and not may_fork and (len(failing) <= 2 * _MANY * n or n < 4 or is_large):
             failing = tasks[:0]
         elif len(failing) > _MANY * n and not may_fork:
             failing = np.flatnonzero(path_variance(tuned.sampler, values, problem.tasks, purpose) > _GUIDE_SUSPECT)
