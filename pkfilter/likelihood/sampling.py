@@ -58,8 +58,9 @@ class Sampler:
 
     @property
     def is_irregular(self) -> NDArray[np.bool_]:
-        """Whether a posterior may have kinks, or paths so far from Gaussian that the guide fails."""
-        return (self.strength < 1) | self.modes.problem.has_kinks
+        """Whether a posterior may have kinks, or is so far from Gaussian that the guide fails or it needs a mixture."""
+        needs_mixture = self.proposals.slots.max(axis=1) > 2
+        return (self.strength < 1) | needs_mixture[self.proposal] | self.modes.problem.has_kinks
 
     def traces(self, entries: Any = slice(None)) -> Indices:
         """The passes that each draw takes for its own guide. With no effects the shared guide is already that."""

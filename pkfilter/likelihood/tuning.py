@@ -23,6 +23,7 @@ _PILOT = 128
 _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
 _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _FAR_TRACE = 0.2  # a mean gain above which one pass leaves the draws' own guides too far off
+_IDLE_PASS = 0.02  # one that is left for a second pass, below which that is not worth its cost
 _IDLE_TRACE = 0.05  # one, over the weights' variance, below which the shared guide does as well
 _GUIDE_FAILS = 2.5  # the variance of the log weights, at fixed effects, above which paths are resampled
 _GUIDE_MISLEADS = 0.8  # the same for an optimiser, if that holds for many subjects
@@ -78,6 +79,7 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
         tuned.sampler.passes[tasks] = np.where(idle, 0, 1 + (draws.gains > _FAR_TRACE))
         # A guide that misses rare, heavy paths shows no large weights, but it does show many small ones.
         spread[tasks] = log_spread(log_weights[:, fitted], controls[:, fitted])
+    _drop_idle_passes(tuned.sampler, values, purpose)
     suspect = not problem.has_particles and (tuned.variance > _UNEVEN).mean() > 0.05
     uneven = _SUSPECT if suspect else _UNEVEN * (0.7 if smooth else 1)
     poor = (tuned.variance > uneven) | (spread > _GUIDE_FAILS) | ~np.isfinite(modes.laplace)
@@ -110,6 +112,13 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     elif smooth:
         stubborn = stubborn[tuned.variance[stubborn] > _HOPELESS]
     return improve(tuned, values, stubborn, purpose, resample=True)
+
+
+def _drop_idle_passes(sampler: Sampler, values: Floats, purpose: Any) -> None:
+    """A path that is nearly linear in its noise needs one pass, however far that has to go."""
+    if len(tasks := np.flatnonzero(sampler.traces() > 1)):
+        keys = sampler.modes.problem.keys(purpose, "passes")[tasks]
+        sampler.passes[tasks] -= sampler.draw(values, tasks, keys, 32, 32).gains < _IDLE_PASS
 
 
 def _reach_other_modes(tuned: Tuned, values: Floats, purpose: Any) -> Indices:
