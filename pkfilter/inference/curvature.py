@@ -12,6 +12,9 @@ _SHORT, _LONG = 0.1, 0.4  # steps, in standard errors
 _WIDE = 1.0  # the same, where resampling makes the gradient noisy
 _NOISY = 0.08  # a relative Monte Carlo error of the curvature, about that which long steps may add
 _PROBED = 4  # directions along which it is measured
+_WEAK = 0.4  # a curvature, over the guess at it
+_DOUBTFUL, _NEGLIGIBLE = 0.2, 0.01  # an error of such a curvature, over itself and over the guess
+_SHARPER = 8  # times the draws
 _MANY, _MOST_AXES = 40, 14
 _FEW = 0.25  # while no more of the subjects defeat the guide, their replayed paths give the curvature well enough
 
@@ -33,14 +36,13 @@ def observed_information(objective: Objective, x: Floats, point: Point, guess: F
     # With many parameters they have to.
     both_sides = (len(point.subjects) < _MANY or problem.has_kinks) and len(axes) <= _MOST_AXES
     cross = _Cross(objective, x, point, directions @ axes, _SHORT * (1 if both_sides or problem.has_kinks else 0.5))
-    if problem.has_particles and objective.surface.is_smooth and (noise := cross.noise()) > _NOISY:
+    is_noisy = objective.is_noisy and not problem.is_exact
+    if is_noisy and objective.surface.is_smooth and (noise := cross.noise()) > _NOISY:
         # Long steps span small jumps. They do nothing for uneven weights, and err where the surface is not quadratic.
         longer = _Cross(objective, x, point, directions @ axes, _LONG)
         if longer.noise() < noise - _NOISY:
             cross, both_sides = longer, len(axes) <= _MOST_AXES
-    bends = cross.bends(both_sides)
-    if objective.surface.unguided_share and np.linalg.eigvalsh(bends)[0] < _NOISY:
-        return _from_gradients(objective, x, directions @ axes, axes)  # a few heavy paths can cancel a true curvature
+    bends = cross.sharpened(cross.bends(both_sides)) if is_noisy else cross.bends(both_sides)
     return np.asarray(np.linalg.solve(directions, np.linalg.solve(directions, bends).T), np.float64)
 
 
@@ -84,6 +86,23 @@ class _Cross:
             mixed = 2 * self._changes(self.objective, self.point, offsets).sum(axis=1) - odd[i] - odd[j]
         information[i, j] = information[j, i] = (even[i] + even[j] - mixed) / 2
         return information / self.step**2
+
+    def sharpened(self, bends: Floats) -> Floats:
+        """`bends` with its weakest direction measured again on more draws, if noise may hide the curvature there."""
+        sizes, mixes = np.linalg.eigh(bends)
+        offsets = mixes.T @ self.offsets
+        if sizes[0] > _WEAK:
+            return bends
+        weakest = _Cross(self.objective, self.x, self.point, offsets[:1] / self.step, self.step)
+        if sizes[0] > -_NEGLIGIBLE and weakest.noise() < max(_DOUBTFUL * sizes[0], _NEGLIGIBLE):
+            return bends
+        larger = self.objective.on(self.objective.surface.larger(_SHARPER))
+        point = larger.surface.sample(self.point.values, self.point.modes)
+        pairs = np.vstack([offsets[:1], offsets[0] + offsets[1:], offsets[0] - offsets[1:]])
+        even = np.sum(self._sides(larger, point, pairs), axis=(0, 2)) / self.step**2
+        turned = np.diag(sizes)
+        turned[0] = turned[:, 0] = [-even[0], *(even[len(sizes) :] - even[1 : len(sizes)]) / 4]
+        return mixes @ turned @ mixes.T
 
 
 def _from_gradients(objective: Objective, x: Floats, directions: Floats, axes: Floats) -> Floats:

@@ -16,8 +16,7 @@ _ACCEPTED = 0.02  # the same after all the steps, as on a ridge: 0.2 standard er
 _SNAP = 5e-3  # a parameter whose bound is this close in log-likelihood is put on it
 _STEADY, _STEADY_IF_RESAMPLED = 0.03, 0.1  # the Monte Carlo error wanted for an estimate, in standard errors
 _JAGGED = 0.08  # one at which differences get longer
-_ROUGH = 0.15  # one, on average, at which second differences are still mostly noise
-_SUBJECTS_PER_AXIS = 3  # that the scores' outer product needs to stand in for them
+_ROUGH = 0.12  # one, on average, at which a search is mostly noise
 _MOST_DRAWS = 16  # times those of the search
 _MOST_WORK = 1.5e6  # lane-steps in one evaluation, beyond which an error 2.5 times as large is accepted
 
@@ -61,7 +60,7 @@ class Position:
         They come from a second gradient, with independent draws.
         """
         free = ~self.on_bound
-        if not free.any() or self.objective.surface.problem.is_exact:
+        if not free.any() or self.objective.surface.problem.is_exact or not self.objective.is_noisy:
             return np.zeros(1), 0.0
         differences = (self._second_scores - self.scores)[:, free]
         covariance = np.linalg.inv(curvature[np.ix_(free, free)])
@@ -70,18 +69,21 @@ class Position:
         gain = max(float((shifts * differences).sum()) / 4, 0 if len(differences) > 3 else 0.005 * free.sum())
         return (shifts**2).sum(axis=0) / 2 / np.diag(covariance), gain
 
+    def widened(self) -> "Position":
+        """With longer differences, if short ones are noisy."""
+        is_short = self.objective.surface.is_smooth and not np.ndim(self.objective.widths)
+        if not is_short or self.noise(self.metric)[0].max() < _JAGGED**2:
+            return self
+        return self.moved(self.x, self.point, self.objective.widened(self.metric))
+
     @property
     def is_rough(self) -> bool:
-        """Whether the weights are so uneven that the scores show the information better than its own differences do."""
-        are_many = len(self.scores) >= _SUBJECTS_PER_AXIS * len(self.x)
-        return are_many and self.objective.surface.is_smooth and self.noise(self.metric)[0].mean() > _ROUGH**2
+        """Whether the weights are so uneven that the surface needs many times its draws."""
+        return self.objective.surface.is_smooth and self.noise(self.metric)[0].mean() > _ROUGH**2
 
-    def information(self, rough: bool = False) -> Floats:
+    def information(self) -> Floats:
         """Among the axes that are not on a bound."""
-        if not rough:
-            return observed_information(self.objective, self.x, self.point, self.metric, ~self.on_bound)
-        centred = (self.scores - self.scores.mean(axis=0))[:, ~self.on_bound]
-        return centred.T @ centred
+        return observed_information(self.objective, self.x, self.point, self.metric, ~self.on_bound)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +112,6 @@ def _snap(position: Position) -> Position:
     return position if x is position.x else position.moved(x, point)
 
 
-def _widened(position: Position) -> Position:
-    """With longer differences, if short ones are noisy."""
-    noise = float(np.sqrt(position.noise(position.metric)[0].max())) if position.objective.surface.is_smooth else 0.0
-    if noise < _JAGGED:
-        return position
-    return position.moved(position.x, position.point, position.objective.widened(position.metric))
-
-
 def _newton_step(position: Position, curvature: Floats) -> tuple[Floats, float]:
     """The best step within the box under a quadratic model, and its gain."""
     coordinates, gradient = position.objective.coordinates, position.scores.sum(axis=0)
@@ -135,7 +129,7 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float, i
     objective, surface = position.objective, position.objective.surface
     errors, noise = position.noise(curvature)
     wanted = errors.max() / (_STEADY if surface.is_smooth else _STEADY_IF_RESAMPLED) ** 2
-    affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 6 * _MOST_WORK / surface.work), 8 * position.is_rough)
+    affordable = max(_MOST_WORK / surface.work, min(wanted / 6, 6 * _MOST_WORK / surface.work))
     if surface.problem.options.filter == "bootstrap":  # its gradient is far noisier, and its user has chosen to wait
         affordable = max(affordable, 40 * _MOST_WORK / surface.work)
     factor = int(2 ** np.round(np.log2(np.clip(min(wanted, affordable), 1, _MOST_DRAWS))))
@@ -147,10 +141,9 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float, i
 
 def finish(position: Position) -> tuple[Optimum, Point]:
     """Newton steps from close to the optimum, and where to go on from if they fail."""
-    position = _widened(_snap(position))
+    position = _snap(position).widened()
     objective, origin, free = position.objective, position.x, ~position.on_bound
-    surface, rough = objective.surface, position.is_rough
-    information = position.information(rough)
+    surface, information = objective.surface, position.information()
     # In the metric's own scale, a direction with no curvature is given a little, so that a ridge counts as a top.
     # Axes on a bound keep the metric's relation to the others.
     order, n = np.argsort(~free, kind="stable"), int(free.sum())
@@ -188,8 +181,8 @@ def finish(position: Position) -> tuple[Optimum, Point]:
         sides = (objective.point(np.clip(position.x + sign * across, *box)) for sign in (1, -1))
         if (side := max(sides, key=lambda point: point.total)).total > position.point.total + _ACCEPTED + noise:
             failure, onward = "the estimates are at a saddle point", side
-    if rough or (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved > 0.04):
+    if (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved > 0.04):
         # The search's own draws are enough for second differences, and may be far fewer.
-        fewer = position if rough or factor == 1 else position.moved(position.x, objective=objective.on(surface))
-        information = fewer.information(rough)
+        fewer = position if factor == 1 else position.moved(position.x, objective=objective.on(surface))
+        information = fewer.information()
     return Optimum(position, information, failure), onward

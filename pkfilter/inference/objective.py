@@ -35,10 +35,11 @@ class Objective:
     precision: float = FOR_SLOPES  # of the modes in a difference
     long_step: float = 0.01  # in a variance at zero
     widths: Floats | float = _STEP  # of the differences along each axis
+    is_noisy: bool = True  # whether its Monte Carlo error is to be measured and reduced
     _best: Point | None = None
 
     def on(self, surface: Surface) -> "Objective":
-        return replace(self, surface=surface, _best=None)
+        return Objective(surface, self.coordinates, self.effort, self.precision, self.long_step, self.widths)
 
     def widened(self, metric: Floats) -> "Objective":
         """With differences that span the small jumps and spikes of a jagged surface."""

@@ -14,6 +14,7 @@ from pkfilter.errors import ModelError
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.newton import Optimum, Position, finish
 from pkfilter.inference.objective import Effort, Objective
+from pkfilter.inference.reweighting import Reweighted
 from pkfilter.inference.scaling import choose_coordinates
 from pkfilter.likelihood.estimate import estimate
 from pkfilter.likelihood.faults import explain
@@ -28,6 +29,8 @@ _ROUNDS = 12
 _MOST_FAILURES = 4
 _SHALLOW = 1.0  # in log-likelihood
 _BOX = 4.0  # how far one round may move along an axis
+_REWEIGHTED_BOX = 1.5  # the same in standard errors, on reweighted draws
+_DEAR = 3e6  # lane-steps in one evaluation, beyond which very uneven weights call for reweighted draws
 _SETTLED = 1.0  # a round that gains less was planned close enough to its end
 
 
@@ -36,12 +39,12 @@ def climb(
     tolerance: float,
     iterations: int = 100,
     observer: Observer | None = None,
-    constraint: Callable[[Floats], float] | None = None,
+    reach: Floats | float = _BOX,
 ) -> tuple[Floats, Point]:
-    """SLSQP from `position`, until an iteration gains less than `tolerance`. `constraint(values)` is held at 0."""
+    """SLSQP from `position`, until an iteration gains less than `tolerance`. No axis moves by over `reach`."""
     objective, start = position.objective, position.x
     coordinates = objective.coordinates
-    low, high = np.maximum(coordinates.low, start - _BOX), np.minimum(coordinates.high, start + _BOX)
+    low, high = np.maximum(coordinates.low, start - reach), np.minimum(coordinates.high, start + reach)
     rounding = np.linalg.inv(np.linalg.cholesky(position.metric)).T
     visited: dict[bytes, Point] = {}
     best = (start, position.point)
@@ -61,7 +64,7 @@ def climb(
         x = place(z)
         point = visited.get(z.tobytes()) or objective.point(x)
         scores = objective.scores(x, point) if z.any() else position.scores
-        if point.total > best[1].total or constraint:
+        if point.total > best[1].total:
             best = (x, point)
             if observer:
                 observer(point.values)
@@ -70,12 +73,10 @@ def climb(
     walls = np.vstack([rounding, -rounding])
     room = np.concatenate([start - low, high - start])
     constraints: list[dict] = [{"type": "ineq", "fun": lambda z: room + walls @ z, "jac": lambda z: walls}]
-    if constraint:
-        constraints.append({"type": "eq", "fun": lambda z: constraint(coordinates.values(place(z)))})
     options = {"ftol": tolerance, "maxiter": iterations}
     z = minimize(loss, 0 * start, jac=gradient, method="SLSQP", constraints=constraints, options=options).x
     last = visited.get(z.tobytes())
-    return (place(z), last) if last and (last.total > best[1].total or constraint) else best
+    return (place(z), last) if last and last.total > best[1].total else best
 
 
 def approach(
@@ -128,6 +129,13 @@ def _escape(position: Position) -> Point | None:
     return None
 
 
+def _climb_reweighted(position: Position, observer: Observer | None) -> tuple[Position, Floats, Point]:
+    """The position on a stand-in of many draws, and the end of a climb from there as far as that holds."""
+    start = Position.of(Reweighted(position.objective, position.x, position.point, position.metric), position.x)
+    errors = np.sqrt(np.diag(np.linalg.inv(position.metric)))
+    return start, *climb(start, 5e-3, 15, observer, np.minimum(_REWEIGHTED_BOX * errors, 1))
+
+
 def maximise(
     problem: Problem, values: Floats, effort: Effort, observer: Observer | None = None, near: bool = False
 ) -> Optimum:
@@ -135,18 +143,27 @@ def maximise(
     modes = None
     if not near:
         values, modes = approach(problem, values, effort, observer)
-    optimum, failures = None, 0
+    optimum, failures, is_rough = None, 0, False
+    can_reweigh = problem.options.effects == "importance" and not problem.options.draws
     for round_ in range(_ROUNDS):
         position = begin_round(problem, values, modes, effort)
         surface = position.objective.surface
         if not len(position.x):
             return Optimum(position, np.zeros((0, 0)), None)
-        x, point = climb(
-            position, max(1e-3 if round_ else 5e-3, surface.noise), 15 if surface.is_smooth else 8, observer
-        )
+        is_dear = surface.is_smooth and surface.work > _DEAR and can_reweigh
+        if is_rough and is_dear:
+            position, x, point = _climb_reweighted(position, observer)
+        else:
+            tolerance = 1e-3 if round_ else 0.1 if is_dear else 5e-3
+            x, point = climb(position, max(tolerance, surface.noise), 15 if surface.is_smooth else 8, observer)
         values, modes = point.values, point.modes
-        if point.total - position.point.total < _SETTLED + 2 * surface.noise:
-            optimum, onward = finish(position.moved(x, point))
+        is_settled = point.total - position.point.total < _SETTLED + 2 * surface.noise
+        if is_settled or is_dear:
+            position = position.moved(x, point)
+        if is_dear and not is_rough and (is_rough := (position := position.widened()).is_rough):
+            continue
+        if is_settled:
+            optimum, onward = finish(position)
             failures += 1
             if optimum.failure is None and failures < _MOST_FAILURES and (better := _escape(optimum.position)):
                 values, modes = better.values, better.modes

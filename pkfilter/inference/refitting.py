@@ -11,7 +11,6 @@ import pandas as pd
 
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.newton import Optimum, Position
-from pkfilter.inference.objective import Objective
 from pkfilter.inference.quantities import estimated
 from pkfilter.inference.result import Fit
 from pkfilter.inference.uncertainty import Ridges, find_ridges, groups, invert, is_weak, moves_along

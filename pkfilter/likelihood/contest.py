@@ -15,7 +15,9 @@ _CONTEST_RUNS = 12
 _LEAST_PARTICLES, _MOST_PARTICLES = 32, 2**16
 
 
-def path_variance(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any, around: Modes | None = None) -> Floats:
+def path_variance(
+    sampler: Sampler, values: Floats, tasks: Indices, purpose: Any, around: Modes | None = None
+) -> Floats:
     """The variance of the log weight over guided paths, typically, at effects drawn from the Laplace approximation.
 
     That is the one at each task's best mode, unless `around` gives another for each.

@@ -21,12 +21,32 @@ _RIDGE = 1e-5  # an effect whose SD falls to a few thousandths of what it was st
 
 def follow(modes: Modes, old: Floats | None, new: Floats, variant: Indices) -> Modes:
     """`modes`, found at the values `old`, for the values `new[variant]`."""
+    if old is None:
+        return modes
+    effects, matrices = _match(modes, old, new, variant, 2)
+    # Differences keep their width in the individual parameters too.
+    frames = modes.frames.copy()
+    frames[:, :, :-1] /= np.clip(np.abs(np.einsum("tii->ti", matrices)), 1e-3, 4)[:, None]
+    return replace(modes, effects=effects, frames=frames)
+
+
+def transport(modes: Modes, old: Floats, new: Floats) -> tuple[Floats, Floats]:
+    """[variant, entry, ...]: A and b, such that the effects A u + b at a row of `new` act as u does at `old`."""
+    n, d = modes.effects.shape
+    tiled = replace(modes, tasks=np.tile(modes.tasks, len(new)), effects=np.tile(modes.effects, (len(new), 1)))
+    effects, matrices = _match(tiled, old, new, np.repeat(np.arange(len(new)), n), 4)
+    shifts = effects - np.einsum("tij,tj->ti", matrices, tiled.effects)
+    return matrices.reshape(len(new), n, d, d), shifts.reshape(len(new), n, d)
+
+
+def _match(modes: Modes, old: Floats, new: Floats, variant: Indices, iterations: int) -> tuple[Floats, Floats]:
+    """The moved effects, and their Jacobian in the old ones."""
     problem, (n, d) = modes.problem, modes.effects.shape
     spec, binding = problem.binding.spec, problem.binding
     parts = largest_parts(spec.expressions, lambda expr: not expr.uses("state", "time", "observed"))
     parts = [part for part in parts if part.uses("effect")]
-    if not parts or not n or old is None:
-        return modes
+    if not parts or not n:
+        return modes.effects, np.tile(np.eye(d), (n, 1, 1))
     rows = problem.occasion_rows[modes.subjects][:, None]
     group = problem.group[modes.tasks]
     stencil = _WIDTH * np.vstack([np.zeros((1, d)), np.eye(d)])
@@ -49,17 +69,13 @@ def follow(modes: Modes, old: Floats | None, new: Floats, variant: Indices) -> M
     )
     goal, slopes = linearised(start)
     units = 1 / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-100)
-    before = ((slopes * units) ** 2).sum(axis=2) + 1e-100
+    before = slopes * units * (units < 1e99)
+    ridge = _RIDGE * (before**2).sum(axis=2) + 1e-12
     effects, values = modes.effects, value_rows(spec, new)[variant * problem.n_groups + group]
-    for _ in range(2):
+    for _ in range(iterations):
         here, slopes = linearised(individual(values, effects))
         slopes = np.clip(slopes * units, -1e3, 1e3) * (units < 1e99)
-        ridge = _RIDGE * before + 1e-12
         pull = np.einsum("tip,tp->ti", slopes, (goal - here) * units[:, 0]) - ridge * (effects - modes.effects)
-        step = np.linalg.solve(slopes @ slopes.swapaxes(1, 2) + ridge[:, None] * np.eye(d), pull[..., None])[..., 0]
-        effects = effects + np.clip(step, -10, 10)
-    # Differences keep their width in the individual parameters too.
-    stretch = np.sqrt((before + ridge) / ((slopes**2).sum(axis=2) + ridge))
-    frames = modes.frames.copy()
-    frames[:, :, :-1] /= np.minimum(stretch, 4)[:, None]
-    return replace(modes, effects=effects, frames=frames)
+        normal = slopes @ slopes.swapaxes(1, 2) + ridge[:, None] * np.eye(d)
+        effects = effects + np.clip(np.linalg.solve(normal, pull[..., None])[..., 0], -10, 10)
+    return effects, np.linalg.solve(normal, slopes @ before.swapaxes(1, 2) + ridge[:, None] * np.eye(d))

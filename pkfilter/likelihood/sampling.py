@@ -176,8 +176,8 @@ def log_means(log_weights: Floats, count: Indices) -> Floats:
         return np.where(np.isfinite(top), top + np.log(means), top)
 
 
-def capped_log_means(log_weights: Floats, count: Indices) -> Floats:
-    """`log_means`, with each weight bent down to at most √draws times the mean.
+def capped(log_weights: Floats, count: Indices) -> tuple[Floats, Floats]:
+    """`log_means`, with each weight bent down to at most √draws times the mean, and each weight's share of its run.
 
     An optimiser would otherwise seek out the parameters at which one lucky draw has a huge weight.
     """
@@ -186,9 +186,9 @@ def capped_log_means(log_weights: Floats, count: Indices) -> Floats:
     with np.errstate(all="ignore"):
         weights, level = np.exp(log_weights - np.repeat(means, count)), np.ones(len(count))
         for _ in range(3):
-            capped = weights / np.sqrt(1 + weights**2 / np.repeat(count * level**2, count))
-            level = np.add.reduceat(capped, first) / count
-        return np.where(usable, means + np.log(level), means)
+            bent = weights / np.sqrt(1 + weights**2 / np.repeat(count * level**2, count))
+            level = np.add.reduceat(bent, first) / count
+        return np.where(usable, means + np.log(level), means), np.nan_to_num(bent / np.repeat(level * count, count))
 
 
 def pareto_k(weights: Floats) -> Floats:

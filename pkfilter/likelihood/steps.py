@@ -17,6 +17,7 @@ from pkfilter.likelihood.problem import Problem
 
 PRECISION = 1e-4
 _FIRST_TOLERANCE = 1e-3
+_CURVATURE_TOLERANCE = 1e-6  # for second differences in the effects, which magnify the kinks of adaptive steps
 _TIGHTEST_TOLERANCE = 1e-9
 _DENSITY = 2.0
 _SHARPEST = 30.0
@@ -124,7 +125,8 @@ def _first_modes(
 ) -> Modes:
     """With no `scales` yet, one dosing interval stands in for the burn-in of a steady state."""
     timeline, layout, dt = problem.timeline, problem.compiled.layout, problem.options.dt
-    grid = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf)
+    tolerance = _CURVATURE_TOLERANCE if problem.is_exact and problem.d.any() else _FIRST_TOLERANCE
+    grid = even_grid(timeline, layout, tolerance, dt or np.inf)
     if layout.has_steps and _is_noisy(problem) and (dt is None or problem.table.ss.any()):
         timeline = with_burn_in(timeline, 1e-9 if scales is None else scales.longest, True)
         if scales is None:
@@ -132,7 +134,7 @@ def _first_modes(
             if start is not None:
                 normals[problem.subject] = start.effects
             scales = measure(still_paths(problem.compiled, timeline, values, problem.launcher(grid).threads, normals))
-        grid = even_grid(timeline, layout, _FIRST_TOLERANCE, dt or np.inf)
+        grid = even_grid(timeline, layout, tolerance, dt or np.inf)
         grid = grid if dt else _first_grid(grid, scales.memory)
     modes = start_modes(problem, grid, problem.tasks)
     if problem.options.filter == "bootstrap" and layout.is_euler and not problem.d.any():

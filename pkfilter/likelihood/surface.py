@@ -20,7 +20,7 @@ from pkfilter.likelihood.following import follow
 from pkfilter.likelihood.laplace import laplace_effects
 from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.problem import Problem
-from pkfilter.likelihood.sampling import Sampler, batches, capped_log_means, log_means
+from pkfilter.likelihood.sampling import Sampler, batches, capped, log_means
 from pkfilter.likelihood.steps import choose_steps, refine
 from pkfilter.likelihood.tuning import Tuned, plain_sampler, tune
 
@@ -224,7 +224,6 @@ class Surface:
         is_uneven = problem.has_particles or problem.has_kinks or self.tuned.variance.max() > _EVEN
         for part in batches(count + 8 * problem.d[entries] ** 2, irregular):
             follows = old is not None and irregular[part[0]]
-            mean = capped_log_means if is_uneven else log_means
             own, chosen, given = sampler, entries[part], None
             offsets = np.zeros(len(part))
             if by_laplace or follows:
@@ -244,5 +243,8 @@ class Surface:
                 given=given,
                 precision=None if irregular[part[0]] else precision,
             )
-            logliks[part] = np.where(draws.lost > LOST_LIMIT, np.nan, mean(draws.log_weights, count[part]) + offsets)
+            means = (
+                capped(draws.log_weights, count[part])[0] if is_uneven else log_means(draws.log_weights, count[part])
+            )
+            logliks[part] = np.where(draws.lost > LOST_LIMIT, np.nan, means + offsets)
         return logliks.reshape(len(values), len(tasks))

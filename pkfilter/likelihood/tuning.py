@@ -24,6 +24,7 @@ _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is 
 _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _FAR_TRACE = 0.2  # a mean gain above which one pass leaves the draws' own guides too far off
 _IDLE_PASS = 0.02  # one that is left for a second pass, below which that is not worth its cost
+_OFF_COURSE = 0.5  # one at a lesser mode, in the last pass, above which its paths are missed
 _IDLE_TRACE = 0.05  # one, over the weights' variance, below which the shared guide does as well
 _GUIDE_FAILS = 2.5  # the variance of the log weights, at fixed effects, above which paths are resampled
 _GUIDE_MISLEADS = 0.8  # the same for an optimiser, if that holds for many subjects
@@ -125,13 +126,15 @@ def _reach_other_modes(tuned: Tuned, values: Floats, purpose: Any) -> Indices:
     """Adds tracing passes until the guide serves the lesser modes too. Returns the tasks for which it never does."""
     sampler, others = tuned.sampler, tuned.others
     others = others.take(np.flatnonzero(others.laplace > sampler.modes.laplace[others.tasks] - _NEGLIGIBLE))
-    for passes in (0, 2, 4, 8):
-        if not len(others.tasks):
-            break
-        sampler.passes[others.tasks] = np.maximum(sampler.passes[others.tasks], passes)
-        variance = path_variance(sampler, values, others.tasks, purpose, others)
-        others = others.take(np.flatnonzero(variance > (_GUIDE_FAILS if passes == 8 else _GUIDE_MISLEADS)))
-    return others.tasks
+    for passes in (1, 2, 3, 5, 8):
+        if not len(tasks := others.tasks):
+            return tasks
+        sampler.passes[tasks] = np.maximum(sampler.passes[tasks], passes)
+        keys = sampler.modes.problem.keys(purpose, "others")[tasks]
+        gains = sampler.draw(values, tasks, keys, 32, 1, given=others.effects).gains
+        others = others.take(np.flatnonzero((gains > _OFF_COURSE) | (sampler.traces(tasks) == 0)))
+    tasks = others.tasks
+    return tasks[path_variance(sampler, values, tasks, purpose, others) > _GUIDE_MISLEADS] if len(tasks) else tasks
 
 
 def improve(

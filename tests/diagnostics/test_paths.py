@@ -49,7 +49,8 @@ def test_the_whole_hierarchy(tangled):
     truth = data[data["EVID"] == 0].merge(bands, on=["ID", "TIME"])
     assert 0.75 < truth["central"].between(truth["low"], truth["high"]).mean() <= 1
     widths = np.log(truth["high"] / truth["low"]).groupby(truth["ID"]).mean()
-    assert widths.idxmax() == 2  # the subject with no observations
+    # The subject with no observations has the widest band, but for those whose values may be anything below the limit.
+    assert widths[data.groupby("ID")["CENS"].sum() < 3].idxmax() == 2
     assert len(smoothed.plot("events", log=True).axes) == 10
 
     effects = pk.individual_effects(tangled.model, data, seed=1)

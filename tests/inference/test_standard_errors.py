@@ -5,8 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import pkfilter as pk
-from pkfilter.inference import newton
-from pkfilter.inference.objective import Objective
+from pkfilter.inference import curvature, newton, optimiser
 from tests import cases
 from tests.inference import slopes
 
@@ -125,11 +124,37 @@ def test_bad_options_name_their_cause(options, message):
         pk.fit(slopes.model(), slopes.study()[1].data, **options)
 
 
-def test_the_scores_stand_in_where_second_differences_would_be_noise(monkeypatch):
+def test_reweighted_draws_find_the_same_optimum_and_curvature(monkeypatch):
     data = pk.simulate(cases.geometric(), pk.Design([1, 2, 4, 8], pk.Dose(10), 300), seed=1)
     observed = pk.fit(cases.geometric(), data, seed=1)
     monkeypatch.setattr(newton, "_ROUGH", 0.0)
-    monkeypatch.delattr(Objective, "information")
+    monkeypatch.setattr(optimiser, "_DEAR", 0.0)
     rough = pk.fit(cases.geometric(), data, seed=1)
     assert rough.converged and (abs(rough.params - observed.params) < 0.1 * observed.se).all()
-    np.testing.assert_allclose(rough.se, observed.se, rtol=2 * np.sqrt(2 / 300))
+    np.testing.assert_allclose(rough.se, observed.se, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"_NOISY": -1.0}, {"_WEAK": np.inf, "_NEGLIGIBLE": -np.inf}], ids=["long steps", "more draws"]
+)
+def test_the_remedies_for_a_noisy_curvature_leave_a_clean_one_alone(monkeypatch, settings):
+    data = pk.simulate(cases.geometric(), pk.Design([1, 2, 4, 8], pk.Dose(10), 100), seed=1)
+    plain = pk.fit(cases.geometric(), data, seed=1)
+    for name, value in settings.items():
+        monkeypatch.setattr(curvature, name, value)
+    remedied = pk.fit(cases.geometric(), data, seed=1)
+    assert (remedied.se != plain.se).any()
+    np.testing.assert_allclose(remedied.se, plain.se, rtol=0.03)
+
+
+def test_root_noise_that_reaches_zero_gives_steady_standard_errors():
+    """Paths that touch zero make the surface jagged."""
+    m = pk.Model()
+    gut, body, ka = m.state("gut"), m.state("body"), m.lognormal("ka", 1, sd=0.4)
+    m.sde(gut, -ka * gut)
+    m.sde(body, ka * gut - m.lognormal("k", 0.2, sd=0.3) * body, m.parameter("sigma", 1, lower=0) * pk.sqrt(body))
+    m.observe("y", pk.Normal(body / 30, sd=m.parameter("sd", 0.3, lower=0)))
+    data = pk.simulate(m, pk.Design(cases.TIMES, pk.Dose(320), 30), seed=1)
+    fits = [pk.fit(m, data, seed=seed) for seed in range(3)]
+    errors = np.array([fit.se for fit in fits])
+    assert all(fit.converged for fit in fits) and (errors.max(axis=0) < 2 * errors.min(axis=0)).all()

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
 import pkfilter as pk
+from pkfilter.likelihood.following import transport
 from pkfilter.likelihood.mixtures import laplace_mixtures
 from pkfilter.likelihood.problem import Options, Problem
 from pkfilter.likelihood.recentring import recentred
@@ -106,6 +108,47 @@ def test_heavy_tailed_errors_under_noise_against_a_filter_on_a_grid():
             mass = moves @ mass * stats.t.pdf(y, 4, grid, 0.3 / 2**0.5)
         exact += np.log(mass.sum())
     assert_close(pk.loglik(m, frame, seed=1), exact)
+
+
+def test_the_guide_reaches_a_second_mode():
+    """Fast absorption from a low trough, or slow absorption from a high one."""
+    m, design = cases.saturable(), pk.Design(cases.TIMES, pk.Dose(100, every=24, steady_state=True))
+    frame = design.to_frame()
+    frame.loc[frame.EVID == 0, "DV"] = [1.617, 1.849, 2.199, 3.259, 3.157, 2.896, 2.618, 1.661, 0.761, 0.141]
+    params = {"ka": 1.6, "v": 33, "omega_v": 0.14, "vmax": 50, "omega_vmax": 0, "km": 9, "prop_sd": 0.043}
+    frame["MDV"] = frame.EVID
+    exact = pk.loglik(m, frame, params, filter="bootstrap", mcse=0.04, seed=1)
+    for seed in range(4):
+        found = pk.loglik(m, frame, params, seed=seed)
+        assert abs(found.value - exact.value) < 4 * np.hypot(found.mcse, exact.mcse)
+
+
+def test_a_path_that_is_trapped_far_above_its_value():
+    """With a proportional error, the density falls on the way down to a negative value."""
+    m = pk.Model()
+    x = m.state("x", 4)
+    m.sde(x, 0, 3)
+    m.observe("y", pk.Normal(x, sd=pk.sqrt(0.1**2 + (0.08 * x) ** 2)))
+    values = [4.1, 3.2, 5.5, 2.9, -1.4]
+    frame = pd.DataFrame({"ID": range(5), "TIME": 1, "DV": values})
+    problem, grid = Problem(m.spec, pk.read_data(frame), Options()), np.linspace(-20, 30, 50_001)
+    sd = np.sqrt(0.1**2 + (0.08 * grid) ** 2)
+    exact = [np.log(stats.norm.pdf(grid, 4, 3) @ stats.norm.pdf(y, grid, sd) * 1e-3) for y in values]
+    np.testing.assert_allclose(choose_steps(problem, resolve(m.spec), 0.05)[0].laplace, exact, atol=0.1)
+
+
+def test_moved_effects_keep_the_individual_parameters():
+    m = pk.Model()
+    a, b = m.effects({"a": 0.3, "b": 0.2}, corr=0.4)
+    x = m.state("x", m.parameter("start", 5, lower=0) * pk.exp(b))
+    m.sde(x, -pk.expit(m.parameter("rate", -1.0) + a) * x)
+    m.observe("y", pk.Normal(x, sd=0.3))
+    old, new = resolve(m.spec), {"omega_a": 0.4, "corr_a_b": 0.1, "start": 5.5, "rate": -0.8}
+    problem = Problem(m.spec, pk.read_data(pk.simulate(m, pk.Design([1, 2], subjects=3), seed=1)), Options())
+    matrices, shifts = transport(choose_steps(problem, old, 0.05)[0], old, resolve(m.spec, new)[None])
+    before, after = (np.linalg.cholesky([[1, r], [r, 1]]) * [[sd], [0.2]] for sd, r in ((0.3, 0.4), (0.4, 0.1)))
+    assert np.allclose(after @ matrices, before, atol=1e-3)
+    assert np.allclose(shifts @ after.T, [-0.2, -np.log(1.1)], atol=1e-3)
 
 
 def test_the_controls_add_no_bias_over_many_subjects():
