@@ -22,7 +22,7 @@ _MOST_SHIFT = 0.5  # the mean square of the change in a log weight, for a standa
 _MOST_SAMPLES, _MOST_FACTOR = 128, 16  # in surfaces' worth of draws, for the whole stencil and for one of its points
 _MOST_NUMBERS = 4e7  # that the samples hold
 _TEST_DRAWS = 8
-_SLACK = 1.0  # in log-likelihood, for the noise of the surface
+_SLACK = 3.0  # in log-likelihood, for the noise of the surface
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ from pkfilter.likelihood.sampling import Sampler, batches, normalised
 _SETTLED = 0.7  # a relative variance of the weights above which a moved proposal becomes a mixture
 _NOISY = 1.2  # one below which a filter's own noise makes its few draws too little to improve on a proposal
 _ADAPTATIONS = 6
+POLISH_DRAWS = 4096
 _MOST_EFFECTS_FOR_A_MIXTURE = 8
 _MOST_EFFECTS_FOR_A_QUADRATIC = 20
 
@@ -51,6 +52,20 @@ def fit_proposals(
         if len(rest := chosen[uneven]):
             sampler, variance[rest] = _adapt(sampler, values, rest, start.take(uneven), count, purpose)
     return sampler, variance[tasks]
+
+
+def polish(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Sampler:
+    """Refits the proposals of `tasks` as mixtures, to so many draws that their far ridges show. For dear work."""
+    d = sampler.modes.problem.d
+    tasks = tasks[(sampler.particles[tasks] == 1) & (d[tasks] > 0) & (d[tasks] <= _MOST_EFFECTS_FOR_A_MIXTURE)]
+    for batch in batches(POLISH_DRAWS * d[tasks], d[tasks], most=2**19):
+        chosen = tasks[batch]
+        current = Proposals(*(array[sampler.proposal[chosen]] for array in sampler.proposals))
+        log_weights, _, points = _try(sampler, values, chosen, current, POLISH_DRAWS, (purpose, "polish"))
+        if (alive := np.isfinite(log_weights.max(axis=1))).any():
+            new = refit(points[alive], log_weights[alive], FITTED, sampler.modes.effects.shape[1])
+            sampler = _proposing(sampler, chosen[alive], _proposals(new, sampler, chosen[alive]))
+    return sampler
 
 
 def _proposals(mixtures: Mixtures, sampler: Sampler, tasks: Indices) -> Proposals:

@@ -44,10 +44,13 @@ def log_spread(log_weights: Floats, controls: Floats) -> Floats:
     return np.where(np.isnan(widths), np.inf, (widths / 2.6) ** 2)
 
 
-def hold_contest(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any) -> Sampler:
-    """Runs each kind of filter repeatedly at the centre of the effects, and sizes the best."""
+def hold_contest(sampler: Sampler, values: Floats, tasks: Indices, purpose: Any, unguided: bool = False) -> Sampler:
+    """Runs each kind of filter repeatedly at the centre of the effects, and sizes the best.
+
+    With `unguided`, the bootstrap filter is the one entrant, unless the user has ruled it out.
+    """
     problem, asked = sampler.modes.problem, sampler.modes.problem.options.particles
-    strengths = np.array(_CONTESTANTS[problem.options.filter])
+    strengths = np.array(_CONTESTANTS[problem.options.filter])[-1 if unguided else 0 :]
     if asked is not None and len(strengths) == 1:
         return sampler.changed(tasks, strength=strengths[0], particles=asked)
     particles = 128

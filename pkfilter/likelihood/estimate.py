@@ -9,6 +9,7 @@ from pkfilter.blas import one_blas_thread
 from pkfilter.data.binding import Indices
 from pkfilter.filters.grid import Floats
 from pkfilter.filters.records import SLOTS
+from pkfilter.likelihood.adaptation import POLISH_DRAWS, polish
 from pkfilter.likelihood.allocation import (
     LEAST_DRAWS,
     affordable,
@@ -69,6 +70,11 @@ def meet_target(tuned: Tuned, values: Floats, purpose: Any, target: float) -> Es
     if fixed == 1 and not problem.d.any():
         tuned, fixed = _islands(tuned)
     shares = np.maximum(problem.combine(values, tuned.sampler.modes.laplace)[1], 0.01)
+    if not fixed and centres is None:
+        dear = allocate(tuned.sampler, forecast(tuned) * shares**2, _FIRST_AIM * goal) > POLISH_DRAWS / 2
+        tuned = replace(
+            tuned, sampler=polish(tuned.sampler, values, np.flatnonzero(dear & (tuned.variance > 1)), purpose)
+        )
     planned = fixed or first_draws(tuned.sampler, forecast(tuned) * shares**2, _FIRST_AIM * goal)
     wanted, repairs = np.where(exact, 1, planned), np.zeros(n, np.int64)
     with Progress("likelihood", "draws") as progress:

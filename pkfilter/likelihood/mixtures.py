@@ -15,9 +15,8 @@ from pkfilter.likelihood.modes import Modes
 from pkfilter.likelihood.sampling import normalised
 
 FITTED = 6
-_EM_POINTS = 256
 _SQUARED_SHARE = 0.3
-_EM_STEPS = 4
+_DRAWS_PER_POINT, _DRAWS_PER_STEP = 4, 256  # more draws are worth a more careful EM
 
 
 class Mixtures(NamedTuple):
@@ -103,8 +102,8 @@ def refit(points: Floats, log_weights: Floats, components: int, width: int) -> M
         weights += _SQUARED_SHARE * (weights**2 / (weights**2).mean(axis=1, keepdims=True) - weights)
         points, weights = _thinned(points, weights)
     columns = np.ascontiguousarray(points.swapaxes(1, 2))[:, None]
-    held = _clusters(points, weights, components)
-    for remaining in reversed(range(_EM_STEPS if components > 1 else 1)):
+    held, steps = _clusters(points, weights, components), log_weights.shape[1] // _DRAWS_PER_STEP
+    for remaining in reversed(range(steps if components > 1 else 1)):
         held = held * (weights / held.sum(axis=1))[:, None] + 1e-100
         mass = held.sum(axis=2)
         shares, held = mass / mass.sum(axis=1, keepdims=True), held / mass[..., None]
@@ -125,7 +124,7 @@ def refit(points: Floats, log_weights: Floats, components: int, width: int) -> M
 
 def _thinned(points: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """A weighted subset that stands for the whole: priority sampling, which keeps every heavy point."""
-    size = _EM_POINTS + 16 * points.shape[2]
+    size = weights.shape[1] // _DRAWS_PER_POINT + 16 * points.shape[2]
     if weights.shape[1] <= size:
         return points, weights
     priority = weights / (1 - np.random.default_rng(0).random(weights.shape[1]))

@@ -23,7 +23,8 @@ _PILOT = 128
 _UNEVEN = 1.0  # the relative variance of the weights above which a proposal is refitted
 _SUSPECT = 0.4  # the same in a model whose posteriors are often far from normal
 _FAR_TRACE = 0.2  # a mean gain above which one pass leaves the draws' own guides too far off
-_IDLE_PASS = 0.02  # one that is left for a second pass, below which that is not worth its cost
+_IDLE_PASS = 0.002  # one that is left for a further pass, below which that is not worth its cost
+_MOST_PASSES = 4
 _OFF_COURSE = 0.5  # one at a lesser mode, in the last pass, above which its paths are missed
 _IDLE_TRACE = 0.05  # one, over the weights' variance, below which the shared guide does as well
 _GUIDE_FAILS = 2.5  # the variance of the log weights, at fixed effects, above which paths are resampled
@@ -80,7 +81,7 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
         tuned.sampler.passes[tasks] = np.where(idle, 0, 1 + (draws.gains > _FAR_TRACE))
         # A guide that misses rare, heavy paths shows no large weights, but it does show many small ones.
         spread[tasks] = log_spread(log_weights[:, fitted], controls[:, fitted])
-    _drop_idle_passes(tuned.sampler, values, purpose)
+    _count_passes(tuned.sampler, values, purpose)
     suspect = not problem.has_particles and (tuned.variance > _UNEVEN).mean() > 0.05
     uneven = _SUSPECT if suspect else _UNEVEN * (0.7 if smooth else 1)
     poor = (tuned.variance > uneven) | (spread > _GUIDE_FAILS) | ~np.isfinite(modes.laplace)
@@ -115,11 +116,14 @@ def tune(modes: Modes, others: Modes, values: Floats, purpose: Any, smooth: bool
     return improve(tuned, values, stubborn, purpose, resample=True)
 
 
-def _drop_idle_passes(sampler: Sampler, values: Floats, purpose: Any) -> None:
-    """A path that is nearly linear in its noise needs one pass, however far that has to go."""
-    if len(tasks := np.flatnonzero(sampler.traces() > 1)):
-        keys = sampler.modes.problem.keys(purpose, "passes")[tasks]
-        sampler.passes[tasks] -= sampler.draw(values, tasks, keys, 32, 32).gains < _IDLE_PASS
+def _count_passes(sampler: Sampler, values: Floats, purpose: Any) -> None:
+    """For tasks whose first pass has far to go: adds passes until one more would gain next to nothing."""
+    tasks, keys = np.flatnonzero(sampler.traces() > 1), sampler.modes.problem.keys(purpose, "passes")
+    for passes in range(2, _MOST_PASSES + 1):
+        if len(tasks):
+            sampler.passes[tasks] = passes
+            idle = sampler.draw(values, tasks, keys[tasks], 64, 64).gains < _IDLE_PASS
+            sampler.passes[tasks[idle]], tasks = passes - 1, tasks[~idle]
 
 
 def _reach_other_modes(tuned: Tuned, values: Floats, purpose: Any) -> Indices:
@@ -138,7 +142,13 @@ def _reach_other_modes(tuned: Tuned, values: Floats, purpose: Any) -> Indices:
 
 
 def improve(
-    tuned: Tuned, values: Floats, tasks: Indices, purpose: Any, resample: bool = False, thorough: bool = False
+    tuned: Tuned,
+    values: Floats,
+    tasks: Indices,
+    purpose: Any,
+    resample: bool = False,
+    thorough: bool = False,
+    unguided: bool = False,
 ) -> Tuned:
     """Refits the proposals of `tasks`. With `resample`, each of their draws first gets a particle filter."""
     if not len(tasks):
@@ -146,7 +156,7 @@ def improve(
     sampler, problem, variance = tuned.sampler, tuned.sampler.modes.problem, tuned.variance.copy()
     changed = np.isin(problem.tasks, tasks)
     if resample and problem.has_particles:
-        sampler, variance[tasks] = hold_contest(sampler, values, tasks, purpose), FILTER_VARIANCE
+        sampler, variance[tasks] = hold_contest(sampler, values, tasks, purpose, unguided), FILTER_VARIANCE
     # Where the user has fixed the effort, filters are too dear to spend on trials.
     tasks = tasks[(problem.d[tasks] > 0) & ((sampler.particles[tasks] == 1) | (problem.options.draws is None))]
     if problem.options.effects == "importance":
@@ -159,11 +169,12 @@ def repair(tuned: Tuned, values: Floats, tasks: Indices, refitted: Indices, seen
 
     `seen` is the relative variance of each task's weights. A huge one shows paths that the guide never takes.
     """
-    doubted, missed = np.intersect1d(tasks, refitted), tasks[seen[tasks] > _PATHS_MISSED]
-    tuned = replace(tuned, sampler=tuned.sampler.changed(tasks, passes=tuned.sampler.passes[tasks] + 1))
+    doubted = np.intersect1d(tasks, refitted)
+    missed = doubted[(seen[doubted] > _PATHS_MISSED) & tuned.sampler.modes.problem.has_particles]
+    tuned = replace(tuned, sampler=tuned.sampler.changed(tasks, passes=tuned.sampler.passes[tasks] + 2))
     if tuned.sampler.modes.problem.has_particles and len(doubted):
         single = tuned.sampler.changed(doubted, strength=1.0, particles=1)
         doubted = doubted[path_variance(single, values, doubted, purpose) > _GUIDE_IN_DOUBT]
-    doubted = np.union1d(doubted, missed) if tuned.sampler.modes.problem.has_particles else doubted
-    tuned = improve(tuned, values, doubted, purpose, resample=True)
-    return improve(tuned, values, np.setdiff1d(tasks, doubted), purpose, thorough=True)
+    tuned = improve(tuned, values, np.setdiff1d(doubted, missed), purpose, resample=True)
+    tuned = improve(tuned, values, missed, purpose, resample=True, unguided=True)
+    return improve(tuned, values, np.setdiff1d(tasks, np.union1d(doubted, missed)), purpose, thorough=True)
