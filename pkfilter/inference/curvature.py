@@ -1,6 +1,7 @@
 """The observed information, by differences along axes on which a guess at it is round."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,8 +24,7 @@ def observed_information(objective: Objective, x: Floats, point: Point, guess: F
     """Among the `free` axes."""
     if not free.any():
         return np.zeros((0, 0))
-    directions = np.linalg.inv(np.linalg.cholesky(guess[np.ix_(free, free)]))
-    axes, problem = np.eye(len(x))[free], objective.surface.problem
+    directions, axes, problem = _round(guess, free), np.eye(len(x))[free], objective.surface.problem
     if objective.surface.unguided_share > _FEW:
         if problem.options.filter != "bootstrap":
             return _from_gradients(objective, x, directions @ axes, axes)
@@ -35,14 +35,38 @@ def observed_information(objective: Objective, x: Floats, point: Point, guess: F
     # With many subjects the likelihood is nearly quadratic, and the mixed differences can do with one side.
     # With many parameters they have to.
     both_sides = (len(point.subjects) < _MANY or problem.has_kinks) and len(axes) <= _MOST_AXES
-    cross = _Cross(objective, x, point, directions @ axes, _SHORT * (1 if both_sides or problem.has_kinks else 0.5))
-    is_noisy = objective.is_noisy and not problem.is_exact
-    if is_noisy and objective.surface.is_smooth and (noise := cross.noise()) > _NOISY:
-        # Long steps span small jumps. They do nothing for uneven weights, and err where the surface is not quadratic.
-        longer = _Cross(objective, x, point, directions @ axes, _LONG)
-        if longer.noise() < noise - _NOISY:
-            cross, both_sides = longer, len(axes) <= _MOST_AXES
-    bends = cross.sharpened(cross.bends(both_sides)) if is_noisy else cross.bends(both_sides)
+    step = _SHORT * (1 if both_sides or problem.has_kinks else 0.5)
+    cross = _steadiest(objective, x, point, directions @ axes, step)
+    both_sides |= cross.step == _LONG and len(axes) <= _MOST_AXES
+    return _on_axes(cross.bends(both_sides), directions)
+
+
+def sharpened(
+    objective: Objective, x: Floats, point: Point, guess: Floats, free: np.ndarray, information: Floats
+) -> Floats:
+    """`information` with its weakest direction measured again on more draws, if noise may hide the curvature there."""
+    surface, directions = objective.surface, _round(guess, free)
+    sizes, mixes = np.linalg.eigh(directions @ information @ directions.T)
+    if sizes.min(initial=np.inf) > _WEAK or not objective.has_noise or surface.unguided_share > _FEW:
+        return information
+    directions, axes = mixes.T @ directions, np.eye(len(x))[free]
+    weakest = _steadiest(objective, x, point, directions[:1] @ axes, _SHORT)
+    if sizes[0] > -_NEGLIGIBLE and weakest.noise < max(_DOUBTFUL * sizes[0], _NEGLIGIBLE):
+        return information
+    larger = objective.on(surface.larger(_SHARPER))
+    pairs = np.vstack([directions[:1], directions[0] + directions[1:], directions[0] - directions[1:]])
+    cross = _Cross(larger, x, larger.surface.sample(point.values, point.modes), pairs @ axes, weakest.step)
+    even, bends = (cross.up + cross.down).sum(axis=1) / cross.step**2, np.diag(sizes)
+    bends[0] = bends[:, 0] = [-even[0], *(even[len(sizes) :] - even[1 : len(sizes)]) / 4]
+    return _on_axes(bends, directions)
+
+
+def _round(guess: Floats, free: np.ndarray) -> Floats:
+    """[direction, free axis]: steps of one standard error, by the guess."""
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(guess[np.ix_(free, free)])), np.float64)
+
+
+def _on_axes(bends: Floats, directions: Floats) -> Floats:
     return np.asarray(np.linalg.solve(directions, np.linalg.solve(directions, bends).T), np.float64)
 
 
@@ -66,6 +90,7 @@ class _Cross:
     def _sides(self, objective: Objective, point: Point, offsets: Floats) -> list[Floats]:
         return np.split(self._changes(objective, point, np.vstack([offsets, -offsets])), 2)
 
+    @cached_property
     def noise(self) -> float:
         """The Monte Carlo error of the curvature along a direction, from independent draws."""
         other = self.objective.on(replace(self.objective.surface, purpose="noise"))
@@ -87,22 +112,17 @@ class _Cross:
         information[i, j] = information[j, i] = (even[i] + even[j] - mixed) / 2
         return information / self.step**2
 
-    def sharpened(self, bends: Floats) -> Floats:
-        """`bends` with its weakest direction measured again on more draws, if noise may hide the curvature there."""
-        sizes, mixes = np.linalg.eigh(bends)
-        offsets = mixes.T @ self.offsets
-        if sizes[0] > _WEAK:
-            return bends
-        weakest = _Cross(self.objective, self.x, self.point, offsets[:1] / self.step, self.step)
-        if sizes[0] > -_NEGLIGIBLE and weakest.noise() < max(_DOUBTFUL * sizes[0], _NEGLIGIBLE):
-            return bends
-        larger = self.objective.on(self.objective.surface.larger(_SHARPER))
-        point = larger.surface.sample(self.point.values, self.point.modes)
-        pairs = np.vstack([offsets[:1], offsets[0] + offsets[1:], offsets[0] - offsets[1:]])
-        even = np.sum(self._sides(larger, point, pairs), axis=(0, 2)) / self.step**2
-        turned = np.diag(sizes)
-        turned[0] = turned[:, 0] = [-even[0], *(even[len(sizes) :] - even[1 : len(sizes)]) / 4]
-        return mixes @ turned @ mixes.T
+
+def _steadiest(objective: Objective, x: Floats, point: Point, directions: Floats, step: float) -> _Cross:
+    """The cross with this `step`, or with a long one if that is much less noisy.
+
+    Long steps span small jumps. They do nothing for uneven weights, and err where the surface is not quadratic.
+    """
+    cross = _Cross(objective, x, point, directions, step)
+    if not (objective.has_noise and objective.surface.is_smooth and cross.noise > _NOISY):
+        return cross
+    longer = _Cross(objective, x, point, directions, _LONG)
+    return longer if longer.noise < cross.noise - _NOISY else cross
 
 
 def _from_gradients(objective: Objective, x: Floats, directions: Floats, axes: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from pkfilter.filters.grid import Floats
-from pkfilter.inference.curvature import observed_information
+from pkfilter.inference.curvature import observed_information, sharpened
 from pkfilter.inference.objective import Objective
 from pkfilter.likelihood.surface import Point
 
@@ -60,7 +60,7 @@ class Position:
         They come from a second gradient, with independent draws.
         """
         free = ~self.on_bound
-        if not free.any() or self.objective.surface.problem.is_exact or not self.objective.is_noisy:
+        if not free.any() or not self.objective.has_noise:
             return np.zeros(1), 0.0
         differences = (self._second_scores - self.scores)[:, free]
         covariance = np.linalg.inv(curvature[np.ix_(free, free)])
@@ -81,9 +81,14 @@ class Position:
         """Whether the weights are so uneven that the surface needs many times its draws."""
         return self.objective.surface.is_smooth and self.noise(self.metric)[0].mean() > _ROUGH**2
 
-    def information(self) -> Floats:
-        """Among the axes that are not on a bound."""
+    def first_information(self) -> Floats:
+        """Among the axes that are not on a bound, and good enough for Newton steps."""
         return observed_information(self.objective, self.x, self.point, self.metric, ~self.on_bound)
+
+    def information(self, first: Floats | None = None) -> Floats:
+        """The same, good enough for standard errors."""
+        first = self.first_information() if first is None else first
+        return sharpened(self.objective, self.x, self.point, self.metric, ~self.on_bound, first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +146,9 @@ def _steadied(position: Position, curvature: Floats) -> tuple[Position, float, i
 
 def finish(position: Position) -> tuple[Optimum, Point]:
     """Newton steps from close to the optimum, and where to go on from if they fail."""
-    position = _snap(position).widened()
+    position = start = _snap(position).widened()
     objective, origin, free = position.objective, position.x, ~position.on_bound
-    surface, information = objective.surface, position.information()
+    surface, information = objective.surface, position.first_information()
     # In the metric's own scale, a direction with no curvature is given a little, so that a ridge counts as a top.
     # Axes on a bound keep the metric's relation to the others.
     order, n = np.argsort(~free, kind="stable"), int(free.sum())
@@ -183,6 +188,7 @@ def finish(position: Position) -> tuple[Optimum, Point]:
             failure, onward = "the estimates are at a saddle point", side
     if (position.on_bound == free).any() or (failure is None and surface.is_smooth and moved > 0.04):
         # The search's own draws are enough for second differences, and may be far fewer.
-        fewer = position if factor == 1 else position.moved(position.x, objective=objective.on(surface))
-        information = fewer.information()
+        start = position if factor == 1 else position.moved(position.x, objective=objective.on(surface))
+        information = start.first_information()
+    information = information if failure else start.information(information)
     return Optimum(position, information, failure), onward

@@ -35,8 +35,12 @@ class Objective:
     precision: float = FOR_SLOPES  # of the modes in a difference
     long_step: float = 0.01  # in a variance at zero
     widths: Floats | float = _STEP  # of the differences along each axis
-    is_noisy: bool = True  # whether its Monte Carlo error is to be measured and reduced
     _best: Point | None = None
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether it has a Monte Carlo error that is to be measured and reduced."""
+        return not self.surface.problem.is_exact
 
     def on(self, surface: Surface) -> "Objective":
         return Objective(surface, self.coordinates, self.effort, self.precision, self.long_step, self.widths)

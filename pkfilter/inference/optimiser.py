@@ -14,7 +14,7 @@ from pkfilter.errors import ModelError
 from pkfilter.filters.grid import Floats
 from pkfilter.inference.newton import Optimum, Position, finish
 from pkfilter.inference.objective import Effort, Objective
-from pkfilter.inference.reweighting import Reweighted
+from pkfilter.inference.reweighting import Reweighted, dear_axes
 from pkfilter.inference.scaling import choose_coordinates
 from pkfilter.likelihood.estimate import estimate
 from pkfilter.likelihood.faults import explain
@@ -31,6 +31,7 @@ _SHALLOW = 1.0  # in log-likelihood
 _BOX = 4.0  # how far one round may move along an axis
 _REWEIGHTED_BOX = 1.5  # the same in standard errors, on reweighted draws
 _DEAR = 3e6  # lane-steps in one evaluation, beyond which very uneven weights call for reweighted draws
+_MOST_DEAR_AXES = 4  # more are seldom all well determined, and a quadratic in them then misleads
 _SETTLED = 1.0  # a round that gains less was planned close enough to its end
 
 
@@ -129,9 +130,11 @@ def _escape(position: Position) -> Point | None:
     return None
 
 
-def _climb_reweighted(position: Position, observer: Observer | None) -> tuple[Position, Floats, Point]:
+def _climb_reweighted(
+    position: Position, dear: np.ndarray, observer: Observer | None
+) -> tuple[Position, Floats, Point]:
     """The position on a stand-in of many draws, and the end of a climb from there as far as that holds."""
-    start = Position.of(Reweighted(position.objective, position.x, position.point, position.metric), position.x)
+    start = Position.of(Reweighted(position, dear), position.x)
     errors = np.sqrt(np.diag(np.linalg.inv(position.metric)))
     return start, *climb(start, 5e-3, 15, observer, np.minimum(_REWEIGHTED_BOX * errors, 1))
 
@@ -151,8 +154,8 @@ def maximise(
         if not len(position.x):
             return Optimum(position, np.zeros((0, 0)), None)
         is_dear = surface.is_smooth and surface.work > _DEAR and can_reweigh
-        if is_rough and is_dear:
-            position, x, point = _climb_reweighted(position, observer)
+        if is_rough and is_dear and (dear := dear_axes(position)).sum() <= _MOST_DEAR_AXES:
+            position, x, point = _climb_reweighted(position, dear, observer)
         else:
             tolerance = 1e-3 if round_ else 0.1 if is_dear else 5e-3
             x, point = climb(position, max(tolerance, surface.noise), 15 if surface.is_smooth else 8, observer)

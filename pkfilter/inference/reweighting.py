@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pkfilter.filters.grid import Floats
+from pkfilter.inference.newton import Position
 from pkfilter.inference.objective import Objective
 from pkfilter.likelihood.following import transport
 from pkfilter.likelihood.modes import Modes
@@ -61,14 +62,12 @@ class _Sample:
 
 
 class Reweighted(Objective):
-    """`objective` near x, where it has the value `point` and about the information `metric`."""
+    """The objective near `position`, of whose axes the `dear` ones need new paths."""
 
-    def __init__(self, objective: Objective, x: Floats, point: Point, metric: Floats) -> None:
-        super().__init__(objective.surface, objective.coordinates, objective.effort, is_noisy=False)
-        coordinates, surface = objective.coordinates, objective.surface
-        steps = np.minimum(1 / np.sqrt(np.diag(metric)), _LONGEST_STEP)
-        steps = np.where(x + steps <= coordinates.high, steps, -steps)
-        self.dear = ~_are_absorbed(surface, point, coordinates.values(x + np.diag(steps)))
+    def __init__(self, position: Position, dear: np.ndarray) -> None:
+        objective, x, point, metric = position.objective, position.x, position.point, position.metric
+        super().__init__(objective.surface, objective.coordinates, objective.effort)
+        coordinates, surface, self.dear = objective.coordinates, objective.surface, dear
         # The stencil is round in the dear axes' covariance, and takes the other axes along as the likelihood does.
         covariance = np.linalg.inv(metric)[self.dear]
         directions = _STENCIL * np.linalg.solve(np.linalg.cholesky(covariance[:, self.dear]), covariance)
@@ -83,6 +82,10 @@ class Reweighted(Objective):
         self.samples = [_Sample.draw(larger, at, surface.at(coordinates.values(at), point.modes)) for at in stencil]
         self.plain, self.level = objective, self._subjects(x[None]).sum() - point.total
         self.effort.add(len(stencil))
+
+    @property
+    def has_noise(self) -> bool:
+        return False
 
     def _along(self, x: Floats) -> Floats:
         """[point, direction]: the steps that take the dear axes from the origin to x."""
@@ -117,8 +120,11 @@ class Reweighted(Objective):
             return found[1:] - found[0]
 
 
-def _are_absorbed(surface: Surface, point: Point, variants: Floats) -> np.ndarray:
-    """Whether a small move of the effects undoes each change of the values, which a few unguided paths test."""
+def dear_axes(position: Position) -> np.ndarray:
+    """Those along which no small move of the effects undoes a step of a standard error. Unguided paths test that."""
+    surface, coordinates, point = position.objective.surface, position.objective.coordinates, position.point
+    steps = np.minimum(1 / np.sqrt(np.diag(position.metric)), _LONGEST_STEP)
+    variants = coordinates.values(position.x + np.diag(np.where(position.x + steps <= coordinates.high, steps, -steps)))
     modes, tasks = point.modes, surface.problem.tasks
     sampler = replace(surface.tuned.sampler, modes=modes).changed(tasks, strength=0.0)
     normals = np.random.default_rng(0).standard_normal((_TEST_DRAWS, modes.effects.shape[1]))
@@ -138,4 +144,4 @@ def _are_absorbed(surface: Surface, point: Point, variants: Floats) -> np.ndarra
             )
         shift = ((moved**2 - effects**2).sum(axis=2) ** 2).mean() / 4
         absorbed.append(left <= 3e-3 * whole and shift < _MOST_SHIFT)
-    return np.array(absorbed)
+    return ~np.array(absorbed)

@@ -124,13 +124,15 @@ def test_bad_options_name_their_cause(options, message):
         pk.fit(slopes.model(), slopes.study()[1].data, **options)
 
 
-def test_reweighted_draws_find_the_same_optimum_and_curvature(monkeypatch):
+@pytest.mark.parametrize("fixed", [{}, {"sigma": 0.2, "log_sd": 0.1}])
+def test_reweighted_draws_find_the_same_optimum_and_curvature(monkeypatch, fixed):
     data = pk.simulate(cases.geometric(), pk.Design([1, 2, 4, 8], pk.Dose(10), 300), seed=1)
-    observed = pk.fit(cases.geometric(), data, seed=1)
+    observed = pk.fit(cases.geometric(), data, fixed=fixed, seed=1)
     monkeypatch.setattr(newton, "_ROUGH", 0.0)
     monkeypatch.setattr(optimiser, "_DEAR", 0.0)
-    rough = pk.fit(cases.geometric(), data, seed=1)
-    assert rough.converged and (abs(rough.params - observed.params) < 0.1 * observed.se).all()
+    rough = pk.fit(cases.geometric(), data, fixed=fixed, seed=1)
+    assert rough.converged and rough.evaluations != observed.evaluations
+    assert ((rough.params - observed.params) / observed.se).abs().max() < 0.1
     np.testing.assert_allclose(rough.se, observed.se, rtol=0.03)
 
 
