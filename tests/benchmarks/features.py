@@ -59,6 +59,7 @@ STUDIES = {
     "occasions": (lambda: oral(occasions=True), two_occasions()),
     "censoring": (lambda: oral(lloq=2), SINGLE),
     "steady state": (oral, pk.Design(cases.TIMES, pk.Dose(320, every=24, steady_state=True), 50)),
+    "saturable steady state": (cases.saturable, pk.Design(cases.TIMES, pk.Dose(100, every=24, steady_state=True), 50)),
     "random lag": (lambda: oral(lag=True), SINGLE),
     "8 states": (lambda: oral(transits=6), SINGLE),
     "stiff": (target_mediated, SINGLE),
