@@ -98,10 +98,12 @@ def approach(
     return values, modes
 
 
-def begin_round(problem: Problem, values: Floats, modes: Modes | None, effort: Effort) -> Position:
+def begin_round(
+    problem: Problem, values: Floats, modes: Modes | None, effort: Effort, closely: bool = False
+) -> Position:
     """A surface and coordinates planned at `values`. Raises if the likelihood there is zero or undefined."""
     surface = Surface.plan(problem, values, modes)
-    objective = Objective(surface, choose_coordinates(surface.modes, values), effort)
+    objective = Objective(surface, choose_coordinates(surface.modes, values, closely), effort)
     x = objective.coordinates.x(values)
     point = objective.point(x)
     if point.total == -np.inf:
@@ -149,7 +151,7 @@ def maximise(
     optimum, failures, is_rough = None, 0, False
     can_reweigh = problem.options.effects == "importance" and not problem.options.draws
     for round_ in range(_ROUNDS):
-        position = begin_round(problem, values, modes, effort)
+        position = begin_round(problem, values, modes, effort, closely=failures >= _MOST_FAILURES // 2)
         surface = position.objective.surface
         if not len(position.x):
             return Optimum(position, np.zeros((0, 0)), None)

@@ -14,10 +14,13 @@ _TOWARDS_ZERO = 10.0 ** np.arange(1, -3.1, -0.5)
 _LADDER = 10.0 ** np.arange(-6, 6.1, 0.5)
 
 
-def choose_coordinates(modes: Modes, values: Floats) -> Coordinates:
+def choose_coordinates(modes: Modes, values: Floats, closely: bool = False) -> Coordinates:
     """A bound at which the model fails is kept out of reach. A parameter that sits at its bound, or so near that the
     likelihood can hardly tell, is scaled by the distance at which it can. Variances that stand in for each other then
-    lie on a straight ridge."""
+    lie on a straight ridge.
+
+    With `closely`, one that is off its bound keeps its own distance as the scale. That suits a narrow peak, such as
+    one tiny value gives an additive error."""
     problem, spec = modes.problem, modes.problem.spec
     subjects = np.unique(np.linspace(0, len(problem.informative) - 1, _SUBJECTS).astype(np.int64))
     tasks = (subjects[:, None] * problem.n_groups + np.arange(problem.n_groups)).ravel()
@@ -49,7 +52,7 @@ def choose_coordinates(modes: Modes, values: Floats) -> Coordinates:
                     level = np.abs(levels - levels[-1]).sum(axis=1) < noticeable / 5
                 if level[-3:].all():
                     floors[parameter.name] = trials[level.argmax()]
-        elif np.abs(at_end[usable] - here[usable]).sum() < 2 * noticeable:
+        elif not (closely and values[i] != end) and np.abs(at_end[usable] - here[usable]).sum() < 2 * noticeable:
             sign = -1.0 if end == parameter.upper else 1.0
             distances = _LADDER[(parameter.upper - parameter.lower > _LADDER) & (abs(values[i] - end) < _LADDER)]
             if len(distances):

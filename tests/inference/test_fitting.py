@@ -178,3 +178,8 @@ def test_scipy_minimises_the_callable_from_no_noise(study, saturable_fit):
     assert not likelihood.result(likelihood.x0).converged
     found = optimize.minimize(likelihood, likelihood.x0, jac=likelihood.gradient, bounds=likelihood.bounds, tol=1e-6)
     assert_same_place(likelihood.result(found.x), saturable_fit, 0.2)
+
+
+def test_one_tiny_value_gives_the_additive_error_a_narrow_peak():
+    fit = pk.fit(cases.saturable(), cases.saturable_study(50, seed=846491308), seed=1)
+    assert fit.converged and 0 < fit.params["add_sd"] < 0.01 and np.isfinite(fit.se["add_sd"])
