@@ -171,7 +171,7 @@ def repair(tuned: Tuned, values: Floats, tasks: Indices, refitted: Indices, seen
     """
     doubted = np.intersect1d(tasks, refitted)
     missed = doubted[(seen[doubted] > _PATHS_MISSED) & tuned.sampler.modes.problem.has_particles]
-    tuned = replace(tuned, sampler=tuned.sampler.changed(tasks, passes=tuned.sampler.passes[tasks] + 2))
+    tuned = replace(tuned, sampler=tuned.sampler.changed(tasks, passes=tuned.sampler.passes[tasks] + 1))
     if tuned.sampler.modes.problem.has_particles and len(doubted):
         single = tuned.sampler.changed(doubted, strength=1.0, particles=1)
         doubted = doubted[path_variance(single, values, doubted, purpose) > _GUIDE_IN_DOUBT]
