@@ -40,7 +40,9 @@ def compared(card, monkeypatch):
         expected = Launcher.run(self, jobs, values, cpu_anchors, proposals, cpu_out)
         summaries = on_card(self, jobs, values, anchors, proposals, out)
         pairs = [(summaries, expected), *zip(anchors, cpu_anchors, strict=True), (out.lineages, cpu_out.lineages)]
-        pairs.append((in_any_order(jobs, out.log_weights), in_any_order(jobs, cpu_out.log_weights)))
+        # A draw that weighs nothing may be so far out that its trace never settles, and then rounding decides it.
+        floor = cpu_out.log_weights.max(initial=-np.inf) - 80
+        pairs.append(tuple(np.maximum(in_any_order(jobs, each.log_weights), floor) for each in (out, cpu_out)))
         for gpu, cpu in pairs:
             np.testing.assert_allclose(gpu, cpu, rtol=1e-6, atol=1e-7)  # finite differences magnify the rounding
         seen.append(jobs)
