@@ -127,8 +127,7 @@ def dear_axes(position: Position) -> np.ndarray:
     variants = coordinates.values(position.x + np.diag(np.where(position.x + steps <= coordinates.high, steps, -steps)))
     modes, tasks = point.modes, surface.problem.tasks
     sampler = replace(surface.tuned.sampler, modes=modes).changed(tasks, strength=0.0)
-    normals = np.random.default_rng(0).standard_normal((_TEST_DRAWS, modes.effects.shape[1]))
-    effects = modes.frames[:, None, :, -1] + normals @ modes.factors.swapaxes(1, 2)
+    effects = modes.scattered(_TEST_DRAWS)
 
     def log_weights(values: Floats, given: Floats) -> Floats:
         given, keys = given.reshape(len(tasks) * _TEST_DRAWS, -1), surface.problem.keys("absorbed")

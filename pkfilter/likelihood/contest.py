@@ -23,9 +23,7 @@ def path_variance(
     That is the one at each task's best mode, unless `around` gives another for each.
     """
     modes, points, paths = sampler.modes, 8, 16
-    frames, factors = (modes.frames[tasks], modes.factors[tasks]) if around is None else (around.frames, around.factors)
-    normals = np.random.default_rng(0).standard_normal((points, modes.effects.shape[1]))
-    effects = frames[:, None, :, -1] + normals @ factors.swapaxes(1, 2)
+    effects = modes.scattered(points, tasks) if around is None else around.scattered(points)
     given = np.repeat(effects.reshape(len(tasks) * points, -1), paths, axis=0)
     keys = modes.problem.keys(purpose, "guide")[tasks]
     draws = sampler.draw(

@@ -68,6 +68,11 @@ class Modes:
         widths = 0.5 * np.sqrt((self.factors**2).sum(axis=2))
         return Anchors(self.effects, widths, self.paths, self.frames, self.terms)
 
+    def scattered(self, count: int, entries: Any = slice(None)) -> Floats:
+        """[entry, point, effect]: draws from the Laplace approximation, from the same normal numbers for each."""
+        normals = np.random.default_rng(0).standard_normal((count, self.effects.shape[1]))
+        return self.frames[entries, None, :, -1] + normals @ self.factors[entries].swapaxes(1, 2)
+
     def _rows(self, entries: Indices) -> Indices:
         lengths = np.diff(self.starts)[entries]
         return np.repeat(self.starts[entries], lengths) + ragged_range(lengths)
